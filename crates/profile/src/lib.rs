@@ -1,0 +1,3 @@
+//! What Tidegate knows about rows without keeping them.
+
+pub mod fingerprint;
