@@ -1,0 +1,70 @@
+//! Tests of training, through the crate's public interface.
+#![allow(clippy::unwrap_used)]
+
+mod fit;
+mod refusals;
+mod split;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tidegate_core::Cancel;
+use tidegate_core::settings::{Split, SplitBy};
+use tidegate_learn::{Recipe, Trained, train};
+
+fn recipe(inputs: &[&str]) -> Recipe {
+    Recipe {
+        label: "y".into(),
+        inputs: inputs.iter().map(|name| name.to_string()).collect(),
+        key: vec!["id".into()],
+        split: Split { test: 0.3, by: SplitBy::Key },
+        l2: 1.0,
+        threshold: 0.5,
+        weight: None,
+    }
+}
+
+/// Holds out the rows with the greatest `id`.
+fn latest(inputs: &[&str], test: f64) -> Recipe {
+    Recipe { split: Split { test, by: SplitBy::Time("id".into()) }, ..recipe(inputs) }
+}
+
+fn fitted(recipe: &Recipe, table: &RecordBatch) -> Trained {
+    train(recipe, std::slice::from_ref(table), &Cancel::default()).unwrap()
+}
+
+fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+fn ints<T: Into<Option<i64>>>(values: impl IntoIterator<Item = T>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Into::into).collect::<Int64Array>())
+}
+
+fn floats<T: Into<Option<f64>>>(values: impl IntoIterator<Item = T>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Into::into).collect::<Float64Array>())
+}
+
+fn texts<T: AsRef<str>>(values: impl IntoIterator<Item = Option<T>>) -> ArrayRef {
+    Arc::new(values.into_iter().collect::<StringArray>())
+}
+
+fn bools(values: impl IntoIterator<Item = bool>) -> ArrayRef {
+    Arc::new(values.into_iter().map(Some).collect::<BooleanArray>())
+}
+
+/// `id`, a number `x` with blanks, a category `city` with blanks, a weight `w`, and a label `y` that follows them.
+fn loans(rows: i64) -> RecordBatch {
+    let mut random = ChaCha8Rng::seed_from_u64(7);
+    let (mut xs, mut cities, mut ys) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..rows {
+        let (x, city): (f64, usize) = (random.random_range(-2.0..2.0), random.random_range(0..4));
+        ys.push(random.random_bool(1.0 / (1.0 + (1.5 - 2.0 * x - city as f64).exp())));
+        xs.push(random.random_bool(0.95).then_some(50_000.0 + 10_000.0 * x));
+        cities.push([Some("north"), Some("south"), Some("east"), None][city]);
+    }
+    let weights = ints((0..rows).map(|row| row % 3));
+    table([("id", ints(0..rows)), ("x", floats(xs)), ("city", texts(cities)), ("w", weights), ("y", bools(ys))])
+}
