@@ -1,1 +1,27 @@
+//! The as-of and window kernels: the one meaning of a feature.
+//!
+//! The asks are sorted by entity and time, and the events never are. An event counts for one unbroken range of its
+//! entity's asks, from when it is known until it is revised or leaves the window, so every value is a fold of rows
+//! over ranges of asks. No fold depends on the order of the rows.
 
+mod backdated;
+mod batch;
+mod error;
+mod feed;
+mod group;
+mod index;
+mod join;
+mod keys;
+mod latest;
+mod ranges;
+mod revised;
+mod rows;
+mod runs;
+mod spine;
+mod window;
+
+pub use backdated::{Backdated, Leak};
+pub use batch::{Asks, Events, Own, Revisions};
+pub use error::Error;
+pub use group::{Group, Value};
+pub use join::Join;

@@ -1,0 +1,54 @@
+//! Tells when a table was live, for `max_lag`: when some known row was at most that old.
+
+use std::ops::RangeInclusive;
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use tidegate_core::Duration;
+
+use crate::batch::Times;
+
+pub struct Feed {
+    max_lag: Duration,
+    spans: Mutex<Vec<RangeInclusive<i64>>>,
+}
+
+/// Spans of time, in order and apart.
+pub struct Live(Vec<RangeInclusive<i64>>);
+
+impl Feed {
+    pub fn new(max_lag: Duration) -> Self {
+        Self { max_lag, spans: Mutex::default() }
+    }
+
+    pub fn add(&self, times: &Times) {
+        let span = |(time, known): (Option<i64>, Option<i64>)| {
+            Some(time?.max(known?)..=time?.saturating_add(self.max_lag.0)).filter(|span| !span.is_empty())
+        };
+        let mut spans: Vec<_> = times.time.iter().zip(&times.known).filter_map(span).collect();
+        spans.sort_unstable_by_key(|span| *span.start());
+        spans.dedup_by(absorb);
+        self.spans.lock().extend(spans);
+    }
+
+    pub fn finish(self) -> Live {
+        let mut spans = self.spans.into_inner();
+        spans.par_sort_unstable_by_key(|span| *span.start());
+        spans.dedup_by(absorb);
+        Live(spans)
+    }
+}
+
+impl Live {
+    pub fn at(&self, time: i64) -> bool {
+        self.0.get(self.0.partition_point(|span| *span.end() < time)).is_some_and(|span| span.contains(&time))
+    }
+}
+
+fn absorb(next: &mut RangeInclusive<i64>, span: &mut RangeInclusive<i64>) -> bool {
+    let overlaps = next.start() <= span.end();
+    if overlaps {
+        *span = *span.start()..=*span.end().max(next.end());
+    }
+    overlaps
+}

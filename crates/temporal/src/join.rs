@@ -1,0 +1,186 @@
+//! Joins a group's values to a spine as of each row's time.
+//!
+//! Invariant: no ask sees a row that was not known at its time, and no value depends on how the events were cut into
+//! batches or on the order in which they came.
+
+use std::sync::OnceLock;
+
+use arrow::array::{Array, ArrayRef, Int64Array, new_null_array};
+use arrow::compute::{cast, interleave, take};
+use arrow::datatypes::DataType;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use tidegate_core::settings::Aggregate;
+use tidegate_core::{Cancel, Type};
+
+use crate::batch::{Times, check_types, types_of};
+use crate::feed::{Feed, Live};
+use crate::latest::latest;
+use crate::revised::History;
+use crate::rows::{Chunk, Rows};
+use crate::spine::{Part, Spine};
+use crate::window::Windows;
+use crate::{Asks, Error, Events, Group, Own, Revisions, Value};
+
+pub struct Join {
+    group: Group,
+    input_types: Vec<DataType>,
+    /// Set by the first batch that has a key.
+    key_types: OnceLock<Vec<DataType>>,
+    own: Own,
+    /// The key of each batch of asks.
+    own_keys: Vec<Vec<ArrayRef>>,
+    spine: Spine,
+    history: History,
+    feed: Option<Feed>,
+    chunks: Mutex<Vec<Chunk>>,
+}
+
+impl Join {
+    pub fn new(group: &Group, asks: &[Asks], own: Own, revisions: &[Revisions]) -> Result<Self, Error> {
+        group.types()?;
+        let join = Self {
+            group: group.clone(),
+            input_types: group.inputs.iter().map(Type::arrow).collect(),
+            key_types: OnceLock::new(),
+            own,
+            own_keys: asks.iter().map(|asks| if own == Own::Key { asks.key.clone() } else { Vec::new() }).collect(),
+            spine: Spine::new(asks, group.reach())?,
+            history: History::new(revisions)?,
+            feed: group.max_lag.map(Feed::new),
+            chunks: Mutex::default(),
+        };
+        if own == Own::Key && join.own_keys.iter().any(Vec::is_empty) {
+            return Err(Error::Malformed("asks with no key to know their own event by"));
+        }
+        join.own_keys.iter().try_for_each(|key| join.check_key(key))?;
+        Ok(join)
+    }
+
+    /// Takes the table's current rows, each of which beats every revision of its key. Call it from many threads at
+    /// once, in any order. It copies what it needs, and is fastest on batches of some tens of thousands of rows.
+    pub fn add(&self, events: &Events) -> Result<(), Error> {
+        let times = events.checked()?;
+        self.history.add(events, &times)?;
+        self.keep(events, &times, None)
+    }
+
+    /// For each batch of asks, one array for each value, in the asks' row order.
+    pub fn finish(mut self, cancel: &Cancel) -> Result<Vec<Vec<ArrayRef>>, Error> {
+        let revised = &self.history.revised;
+        let revisions = revised.batches.par_iter().zip(&revised.times).zip(self.history.stands_to());
+        revisions.try_for_each(|((batch, times), stands_to)| self.keep(&batch.events, times, Some(&stands_to)))?;
+
+        let chunks = std::mem::take(self.chunks.get_mut());
+        let answer = |part| self.answer(&chunks, part, cancel);
+        // Every part's outcome is collected, so that which error is reported does not depend on the threads.
+        let parts: Vec<_> = (0..self.spine.parts.len()).into_par_iter().with_max_len(1).map(answer).collect();
+        let mut parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
+        drop(chunks);
+
+        let kinds = self.group.types()?;
+        parts.push(self.group.values.iter().zip(&kinds).map(blanks).collect::<Result<_, _>>()?);
+        let live = self.feed.take().map(Feed::finish);
+        let batch = |batch| {
+            cancel.check()?;
+            self.in_spine_order(batch, &parts, live.as_ref())
+        };
+        (0..self.spine.times.len()).into_par_iter().map(batch).collect()
+    }
+
+    fn check_key(&self, key: &[ArrayRef]) -> Result<(), Error> {
+        if key.is_empty() { Ok(()) } else { check_types(&types_of(key), self.key_types.get_or_init(|| types_of(key))) }
+    }
+
+    fn keep(&self, events: &Events, times: &Times, stands_to: Option<&[i64]>) -> Result<(), Error> {
+        check_types(&types_of(&events.inputs), &self.input_types)?;
+        self.check_key(&events.key)?;
+        if let Some(feed) = &self.feed {
+            feed.add(times);
+        }
+        let mut found = self.spine.find(&events.entity, times)?;
+        if let Some(stands_to) = stands_to {
+            found.retain(|found| times.known.value(found.row as usize) <= stands_to[found.row as usize]);
+        }
+        if !found.is_empty() {
+            let key = if self.group.has_latest() { events.key.as_slice() } else { &[] };
+            let chunk = Chunk::new(&found, self.spine.parts.len(), times, stands_to, key, &events.inputs)?;
+            self.chunks.lock().push(chunk);
+        }
+        Ok(())
+    }
+
+    /// Each value for the asks of one part, in the order of [`Part::rows`].
+    fn answer(&self, chunks: &[Chunk], part: usize, cancel: &Cancel) -> Result<Vec<ArrayRef>, Error> {
+        cancel.check()?;
+        let asks = &self.spine.parts[part];
+        let rows = Rows::new(chunks, part, asks, &self.input_types)?;
+        let latest = match self.group.has_latest() && !rows.time.is_empty() {
+            true => Some(latest(asks, &rows, self.group.ttl, self.own, &self.own_key(asks)?)?),
+            false => None,
+        };
+        let windows = Windows::new(&self.group, asks, &rows);
+        let answer = |(place, value): (usize, &Value)| {
+            cancel.check()?;
+            Ok(match (value.window, value.input.map(|input| &rows.inputs[input]), &latest) {
+                (Some(window), input, _) => take(&windows.aggregate(place, window, input)?, &asks.places, None)?,
+                (None, Some(input), Some(latest)) => take(input, latest, None)?,
+                (None, ..) => new_null_array(&self.group.type_of(place)?.arrow(), asks.rows.len()),
+            })
+        };
+        // One hot entity can fill a part, and then its values are all there is to share among the cores.
+        let values: Vec<_> = self.group.values.par_iter().enumerate().map(answer).collect();
+        values.into_iter().collect()
+    }
+
+    fn own_key(&self, asks: &Part) -> Result<Vec<ArrayRef>, Error> {
+        let column = |column| {
+            let rows: Vec<_> = asks.rows.iter().map(|(batch, row)| (*batch as usize, *row as usize)).collect();
+            pick(&self.own_keys, column, &rows)
+        };
+        (0..self.own_keys.first().map_or(0, Vec::len)).map(column).collect()
+    }
+
+    /// The last of `parts` holds the [`blanks`].
+    fn in_spine_order(
+        &self,
+        batch: usize,
+        parts: &[Vec<ArrayRef>],
+        live: Option<&Live>,
+    ) -> Result<Vec<ArrayRef>, Error> {
+        let (times, blanks) = (&self.spine.times[batch], parts.len() - 1);
+        let mut places = vec![(blanks, NO_ROWS); times.len()];
+        for (part, asks) in self.spine.parts.iter().enumerate() {
+            let first = asks.rows.partition_point(|(of, _)| (*of as usize) < batch);
+            let rows = asks.rows[first..].iter().take_while(|(of, _)| *of as usize == batch);
+            (first..).zip(rows).for_each(|(place, (_, row))| places[*row as usize] = (part, place));
+        }
+        if times.null_count() > 0 || live.is_some() {
+            let is_unknown = |time: Option<i64>| time.is_none_or(|time| live.is_some_and(|live| !live.at(time)));
+            places
+                .iter_mut()
+                .zip(times)
+                .filter(|(_, time)| is_unknown(*time))
+                .for_each(|(place, _)| *place = (blanks, UNKNOWN));
+        }
+        (0..self.group.values.len()).into_par_iter().map(|value| pick(parts, value, &places)).collect()
+    }
+}
+
+const NO_ROWS: usize = 0;
+const UNKNOWN: usize = 1;
+
+/// What a value is over [`NO_ROWS`], and when it is [`UNKNOWN`].
+fn blanks((value, kind): (&Value, &Type)) -> Result<ArrayRef, Error> {
+    Ok(match value.window.map(|window| window.aggregate) {
+        Some(Aggregate::Count | Aggregate::CountDistinct | Aggregate::Sum) => {
+            cast(&Int64Array::from(vec![Some(0), None]), &kind.arrow())?
+        }
+        _ => new_null_array(&kind.arrow(), 2),
+    })
+}
+
+/// One column's values at these batches and rows.
+fn pick(batches: &[Vec<ArrayRef>], column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef, Error> {
+    Ok(interleave(&batches.iter().map(|batch| batch[column].as_ref()).collect::<Vec<_>>(), rows)?)
+}
