@@ -33,14 +33,14 @@ pub struct Table {
     slots: Vec<Slot>,
     /// How many of the slots a search can start at.
     homes: u64,
-    /// The bytes of each key, end to end.
-    bytes: Vec<u8>,
-    starts: Vec<usize>,
+    /// For keys that are bytes: each one's id and length, and then its bytes, so that one read from memory gets all.
+    entries: Vec<[u8; 8]>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
     word: i64,
+    /// The key's id, or the place of its entry if it has one.
     id: u32,
     /// None are set in an empty slot.
     marks: u32,
@@ -93,17 +93,22 @@ impl Index {
                 }
                 Table::new(batches, &words, rows, &state)
             };
-            match (0..parts).into_par_iter().map(build).collect() {
+            match (0..parts).into_par_iter().map(build).collect::<Result<_, _>>()? {
                 Some((tables, members)) => return Ok((Self { types, state, tables }, members)),
                 None => seed += 1,
             }
         }
     }
 
-    /// The rows whose key is here and shares one of the row's `marks`, in no particular order.
+    /// The word of every key.
+    pub fn words(&self) -> impl Iterator<Item = i64> {
+        self.tables.iter().flat_map(|table| &table.slots).filter(|slot| slot.marks != 0).map(|slot| slot.word)
+    }
+
+    /// The rows whose key is here and has one of the `marks` given for that row and word, in no particular order.
     ///
     /// The tables outgrow the cache, so each step is a loop with no branch on what it reads: the reads overlap.
-    pub fn find(&self, keys: &Keys, marks: impl Fn(usize) -> u32) -> Result<Vec<Found>, Error> {
+    pub fn find(&self, keys: &Keys, marks: impl Fn(usize, i64) -> u32) -> Result<Vec<Found>, Error> {
         if self.types.is_empty() {
             return Ok(Vec::new());
         }
@@ -115,11 +120,14 @@ impl Index {
         for (block, first) in words.chunks(BLOCK).zip((0..).step_by(BLOCK)) {
             let (mut open, mut hit) = (0, 0);
             for (row, word) in (first..).zip(block) {
-                let (hash, marks) = (self.state.hash_one(word), marks(row));
-                let part = part_of(hash, self.tables.len());
-                let slot = home(hash, self.tables[part].homes) as u32;
-                probes[open] = Probe { row: row as u32, part: part as u32, slot, marks };
-                open += usize::from((marks != 0) & keys.is_valid(row));
+                let marks = marks(row, *word);
+                if marks != 0 && keys.is_valid(row) {
+                    let hash = self.state.hash_one(word);
+                    let part = part_of(hash, self.tables.len());
+                    let slot = home(hash, self.tables[part].homes) as u32;
+                    probes[open] = Probe { row: row as u32, part: part as u32, slot, marks };
+                    open += 1;
+                }
             }
             while open > 0 {
                 for (slot, probe) in slots.iter_mut().zip(&probes[..open]) {
@@ -137,10 +145,11 @@ impl Index {
             match &keys.form {
                 Form::Words(_) => found.extend_from_slice(&hits[..hit]),
                 Form::Bytes(bytes) => {
-                    let held: Vec<_> =
-                        hits[..hit].iter().map(|hit| self.tables[hit.part as usize].key(hit.id)).collect();
-                    let equal = hits.iter().zip(held).filter(|(hit, held)| bytes.value(hit.row as usize) == *held);
-                    found.extend(equal.map(|(hit, _)| hit));
+                    let entry = |hit: &Found| self.tables[hit.part as usize].entry(hit.id);
+                    let entries: Vec<_> = hits[..hit].iter().map(entry).collect();
+                    let equal =
+                        hits.iter().zip(entries).filter(|(hit, (_, key))| bytes.value(hit.row as usize) == *key);
+                    found.extend(equal.map(|(hit, (id, _))| Found { id, ..*hit }));
                 }
             }
         }
@@ -155,7 +164,7 @@ impl Table {
         words: &[ScalarBuffer<i64>],
         rows: Vec<(u32, u32)>,
         state: &FixedState,
-    ) -> Option<(Self, Members)> {
+    ) -> Result<Option<(Self, Members)>, Error> {
         let words: Vec<i64> = rows.iter().map(|(batch, row)| words[*batch as usize][*row as usize]).collect();
         let mut id_of = HashMap::with_capacity_and_hasher(rows.len().min(ROWS_PER_PART / 2), Default::default());
         let number = |word: &i64| {
@@ -166,22 +175,25 @@ impl Table {
 
         let homes = (id_of.len() as u64 * 2).min(1 << 31);
         let slots = vec![Slot::default(); homes as usize + 1];
-        let mut table = Self { slots, homes, bytes: Vec::new(), starts: vec![0] };
-        for (word, id) in &id_of {
-            table.insert(state.hash_one(word), Slot { word: *word, id: *id, marks: u32::MAX });
-        }
+        let mut table = Self { slots, homes, entries: Vec::new() };
+        let mut places = Vec::new();
         if let Some(Keys { form: Form::Bytes(_), .. }) = batches.first() {
             let keys: Vec<_> = rows.iter().map(|(batch, row)| batches[*batch as usize].bytes(*row as usize)).collect();
-            for (key, id) in keys.into_iter().zip(&ids) {
-                if *id as usize + 1 == table.starts.len() {
-                    table.bytes.extend_from_slice(key);
-                    table.starts.push(table.bytes.len());
-                } else if table.key(*id) != key {
-                    return None;
+            // Copied together first, so that the scattered reads overlap.
+            let mut copied: &[u8] = &keys.concat();
+            for (key, id) in keys.iter().filter_map(|key| copied.split_off(..key.len())).zip(&ids) {
+                match places.get(*id as usize) {
+                    None => places.push(table.push_entry(*id, key)?),
+                    Some(place) if table.entry(*place).1 != key => return Ok(None),
+                    Some(_) => {}
                 }
             }
         }
-        Some((table, Members { rows, by_key: Runs::new(id_of.len(), ids.iter().copied()) }))
+        for (word, id) in &id_of {
+            let id = *places.get(*id as usize).unwrap_or(id);
+            table.insert(state.hash_one(word), Slot { word: *word, id, marks: u32::MAX });
+        }
+        Ok(Some((table, Members { rows, by_key: Runs::new(id_of.len(), ids.iter().copied()) })))
     }
 
     fn insert(&mut self, hash: u64, slot: Slot) {
@@ -195,15 +207,29 @@ impl Table {
         }
     }
 
+    fn push_entry(&mut self, id: u32, key: &[u8]) -> Result<u32, Error> {
+        let place = self.entries.len();
+        check_count(place)?;
+        self.entries.push((u64::from(id) << 32 | key.len() as u64).to_le_bytes());
+        self.entries.resize(place + 1 + key.len().div_ceil(8), [0; 8]);
+        self.entries[place + 1..].as_flattened_mut()[..key.len()].copy_from_slice(key);
+        Ok(place as u32)
+    }
+
+    /// A key's id and bytes.
     #[inline]
-    fn key(&self, id: u32) -> &[u8] {
-        &self.bytes[self.starts[id as usize]..self.starts[id as usize + 1]]
+    fn entry(&self, place: u32) -> (u32, &[u8]) {
+        let head = u64::from_le_bytes(self.entries[place as usize]);
+        ((head >> 32) as u32, &self.entries[place as usize + 1..].as_flattened()[..head as u32 as usize])
     }
 
     /// Gives each key, by id, the marks that it is found by in place of all of them. Each needs at least one.
     pub fn mark(&mut self, marks: &[u32]) {
         if !marks.is_empty() {
-            self.slots.iter_mut().for_each(|slot| slot.marks &= marks[slot.id as usize]);
+            for place in 0..self.slots.len() {
+                let id = self.slots[place].id;
+                self.slots[place].marks &= marks[if self.entries.is_empty() { id } else { self.entry(id).0 } as usize];
+            }
         }
     }
 }

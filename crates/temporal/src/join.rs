@@ -163,6 +163,8 @@ impl Join {
                 .filter(|(_, time)| is_unknown(*time))
                 .for_each(|(place, _)| *place = (blanks, UNKNOWN));
         }
+        // A column with no nulls is picked from much faster.
+        let parts = if places.iter().any(|(part, _)| *part == blanks) { parts } else { &parts[..blanks] };
         (0..self.group.values.len()).into_par_iter().map(|value| pick(parts, value, &places)).collect()
     }
 }

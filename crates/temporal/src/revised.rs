@@ -1,9 +1,11 @@
 //! The keys that have revisions, numbered from zero, and how long each revision stood.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::array::Array;
+use foldhash::quality::FixedState;
 use rayon::prelude::*;
 
 use crate::batch::Times;
@@ -18,6 +20,7 @@ pub struct Revised {
     pub times: Vec<Times>,
     pub keys: Vec<Keys>,
     index: Index,
+    sieve: Sieve,
     /// The number of each part's first key.
     firsts: Vec<usize>,
     /// Batch and row of each revision, by key.
@@ -49,7 +52,16 @@ impl Revised {
         }
         let rank = |(batch, row): &(u32, u32)| rank(&batches[*batch as usize], &times[*batch as usize], *row as usize);
         runs(&starts).for_each(|key| rows[key].sort_by_key(rank));
-        Ok(Self { batches: batches.to_vec(), times, keys, index, firsts, rows, starts })
+        Ok(Self {
+            batches: batches.to_vec(),
+            times,
+            keys,
+            sieve: Sieve::new(&index, starts.len()),
+            index,
+            firsts,
+            rows,
+            starts,
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -66,7 +78,8 @@ impl Revised {
         if self.rows.is_empty() || events.key.is_empty() {
             return Ok(Vec::new());
         }
-        let found = self.index.find(&Keys::new(&events.key, times.known.nulls())?, |_| u32::MAX)?;
+        let keys = Keys::new(&events.key, times.known.nulls())?;
+        let found = self.index.find(&keys, |_, word| u32::from(self.sieve.may_hold(word)))?;
         Ok(found
             .iter()
             .map(|found| (found.row as usize, self.firsts[found.part as usize] + found.id as usize))
@@ -101,5 +114,31 @@ impl History {
             }
         }
         stands_to
+    }
+}
+
+/// Most keys have no revision. This tells nearly all of them so from a few bits, which stay in the cache.
+struct Sieve(Vec<u64>);
+
+impl Sieve {
+    fn new(index: &Index, keys: usize) -> Self {
+        let mut sieve = Self(vec![0; keys.div_ceil(4).next_power_of_two()]);
+        for word in index.words() {
+            let (place, bits) = sieve.bits(word);
+            sieve.0[place] |= bits;
+        }
+        sieve
+    }
+
+    #[inline]
+    fn may_hold(&self, word: i64) -> bool {
+        let (place, bits) = self.bits(word);
+        self.0[place] & bits == bits
+    }
+
+    #[inline]
+    fn bits(&self, word: i64) -> (usize, u64) {
+        let hash = FixedState::default().hash_one(word);
+        ((hash >> 12) as usize & (self.0.len() - 1), 1 << (hash & 63) | 1 << (hash >> 6 & 63))
     }
 }

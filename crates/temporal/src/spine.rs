@@ -61,7 +61,7 @@ impl Spine {
     /// The events that some ask may see.
     pub fn find(&self, entity: &[ArrayRef], times: &Times) -> Result<Vec<Found>, Error> {
         let time: &[i64] = times.time.values();
-        self.index.find(&Keys::new(entity, times.nulls().as_ref())?, |row| self.periods.holding(time[row]))
+        self.index.find(&Keys::new(entity, times.nulls().as_ref())?, |row, _| self.periods.holding(time[row]))
     }
 }
 
