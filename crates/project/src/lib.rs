@@ -1,1 +1,27 @@
+//! Turns a folder of YAML and SQL into a checked [`Project`].
+//!
+//! Invariant: whatever can be known wrong without data is reported here, at its file and line, before anything runs.
 
+mod asset;
+mod contract;
+mod env;
+mod features;
+mod graph;
+mod loading;
+mod model;
+mod problem;
+mod project;
+mod source;
+pub mod sql;
+mod yaml;
+
+pub use asset::{Asset, Kind, Retry};
+pub use contract::{Check, ColumnFacts, Contract, Drift, NewColumns, Severity, Test};
+pub use env::Env;
+pub use features::{Feature, FeatureGroup, Guideline, Pick, TrainingSet};
+pub use loading::{Keep, Loading, Partition, Upsert};
+pub use model::Model;
+pub use problem::{Line, Located, Problem, Problems};
+pub use project::{PROJECT_FILE, Project, Vars};
+pub use source::{Database, Gone, Origin, Source};
+pub use yaml::{Literal, Scalar, read_text};

@@ -1,0 +1,264 @@
+//! One file under `assets/`: a source, a step, a feature group, a training set or a model.
+
+use std::path::Path;
+
+use serde::Serialize;
+use tidegate_core::{Column, Duration, Zone};
+
+use crate::contract::{self, Contract, Spelling, Test};
+use crate::loading::{self, Loading};
+use crate::problem::{Line, Located, Problem, Result};
+use crate::sql::{Query, Sql, TableName};
+use crate::yaml::{Fields, Node};
+use crate::{Env, FeatureGroup, Model, Source, TrainingSet, model};
+
+const KINDS: [&str; 4] = ["source", "features", "training_set", "model"];
+const COMMON: [&str; 3] = ["description", "retry", "timeout"];
+const LATER: [&str; 3] = ["predictions", "schedule", "slice"];
+
+#[derive(Clone, Debug)]
+pub struct Asset {
+    pub name: String,
+    /// Relative to the project's folder.
+    pub file: String,
+    pub description: Option<String>,
+    pub kind: Kind,
+    pub loading: Loading,
+    pub contract: Contract,
+    pub retry: Retry,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub enum Kind {
+    Source(Source),
+    Step(Query),
+    Features(FeatureGroup),
+    TrainingSet(TrainingSet),
+    Model(Model),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retry {
+    pub attempts: u32,
+    /// Before the second attempt; it doubles after each.
+    pub wait: Duration,
+}
+
+/// What reading an asset needs from its project.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub root: &'a Path,
+    pub zone: Zone,
+    pub env: &'a Env,
+}
+
+impl Asset {
+    pub(crate) fn from_yaml(name: &str, file: &str, text: &str, around: Surroundings) -> Result<Self> {
+        let node = Node::parse(text, around.env)?;
+        let fields = table_fields(&node, &KINDS)?;
+        let (kind, body) = fields.one_of(&KINDS)?;
+        let allowed: &[&str] = match kind {
+            "source" => &["columns", "key", "checks", "drift", "new_columns", "drop", "upsert", "partition"],
+            "training_set" => &["columns", "key", "checks", "drift", "drop"],
+            "model" => &["checks"],
+            _ => &[],
+        };
+        let barred: Vec<&str> =
+            contract::KEYS.into_iter().chain(loading::KEYS).filter(|key| !allowed.contains(key)).collect();
+        if let Some(key) = fields.any_of(&barred) {
+            return Err(key.line.problem(format!("`{}` does not apply to `{kind}`", key.value)));
+        }
+        let spell: Spelling = if kind == "source" { Column::name_for } else { str::to_owned };
+        let contract = if kind == "model" { model::read_checks(&fields)? } else { Contract::read(&fields, spell)? };
+        let loading = Loading::read(&fields, &contract.key, spell, around.zone)?;
+        let kind = match kind {
+            "source" => Kind::Source(Source::read(body, &contract, loading.upsert.is_some())?),
+            "features" => Kind::Features(FeatureGroup::read(body)?),
+            "training_set" => Kind::TrainingSet(TrainingSet::read(body, around.root)?),
+            _ => Kind::Model(Model::read(body)?),
+        };
+        Self::assemble(name, file, &fields, kind, loading, contract)
+    }
+
+    pub(crate) fn from_sql(name: &str, file: &str, text: &str, around: Surroundings) -> Result<Self> {
+        let (header, query) = split_header(text)?;
+        let node = Node::parse(&header, around.env)?;
+        let fields = table_fields(&node, &[])?;
+        if let Some(key) = fields.any_of(&["new_columns"]) {
+            return Err(key
+                .line
+                .problem("`new_columns` applies only to a source; a step's columns are those of its query"));
+        }
+        let contract = Contract::read(&fields, str::to_owned)?;
+        let loading = Loading::read(&fields, &contract.key, str::to_owned, around.zone)?;
+        Self::assemble(name, file, &fields, Kind::Step(Query::step(&query)?), loading, contract)
+    }
+
+    /// A contract outside any project, as a source that reads `files`. It may be any table's YAML or SQL file.
+    pub fn standalone(file: &str, text: &str, zone: Zone, env: &Env) -> Result<Self> {
+        let path = Path::new(file);
+        let header = if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("sql")) {
+            split_header(text)?.0
+        } else {
+            text.to_owned()
+        };
+        let node = Node::parse(&header, env)?;
+        let fields = table_fields(&node, &["source", "training_set"])?;
+        let contract = Contract::read(&fields, Column::name_for)?;
+        let loading = Loading::read(&fields, &contract.key, Column::name_for, zone)?;
+        let anywhere = Node::parse("files: '*'", env)?;
+        let source = Source::read(fields.get("source").unwrap_or(&anywhere), &contract, loading.upsert.is_some())?;
+        let name = path.file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or("contract");
+        Self::with_common(&name.to_lowercase(), file, &fields, Kind::Source(source), loading, contract)
+    }
+
+    fn assemble(
+        name: &str,
+        file: &str,
+        fields: &Fields,
+        kind: Kind,
+        loading: Loading,
+        contract: Contract,
+    ) -> Result<Self> {
+        let line = |key: &str| fields.get(key).map_or(Line(1), |node| node.line);
+        let is_source = matches!(kind, Kind::Source(_));
+        match &loading.partition {
+            Some(partition) if is_source && partition.start.is_some() => {
+                let hint = "to leave out earlier rows, use `drop`".to_owned();
+                return Err(line("partition")
+                    .problem("a source's rows go where `by` says, so it takes no `start`")
+                    .hint(hint));
+            }
+            Some(partition) if !is_source && partition.start.is_none() => {
+                return Err(
+                    line("partition").problem("a partitioned step needs `start`, the date of its first partition")
+                );
+            }
+            None if loading.keep_history => return Err(line("history").problem("`history: keep` needs a `partition`")),
+            _ => {}
+        }
+        let read_from_files =
+            |facts: &&crate::ColumnFacts| facts.declared.format.is_some() || !facts.declared.aliases.is_empty();
+        if let Some(facts) = contract.columns.iter().find(read_from_files).filter(|_| !is_source) {
+            return Err(facts.line.problem("`format` and `aliases` apply only to a source's columns"));
+        }
+        Self::with_common(name, file, fields, kind, loading, contract)
+    }
+
+    fn with_common(
+        name: &str,
+        file: &str,
+        fields: &Fields,
+        kind: Kind,
+        loading: Loading,
+        contract: Contract,
+    ) -> Result<Self> {
+        let once = Retry { attempts: 1, wait: Duration::seconds(1) };
+        let retry = |node: &Node| {
+            let fields = node.fields(&["attempts", "wait"], &[])?;
+            let attempts = fields
+                .required("attempts")?
+                .number("a number of attempts from 1 to 100", |count| (1..=100).contains(count))?;
+            Ok(Retry { attempts, wait: fields.read("wait", Node::parsed)?.unwrap_or(once.wait) })
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            file: file.to_owned(),
+            description: fields.read("description", Node::text)?,
+            kind,
+            loading,
+            contract,
+            retry: fields.read("retry", retry)?.unwrap_or(once),
+            timeout: fields.read("timeout", Node::parsed)?,
+        })
+    }
+
+    pub fn is_table(&self) -> bool {
+        !matches!(self.kind, Kind::Features(_) | Kind::Model(_))
+    }
+
+    /// What it is built from.
+    pub fn inputs(&self) -> Vec<Located<TableName>> {
+        let named = |name: &Located<String>| Located { value: TableName::published(&name.value), line: name.line };
+        match &self.kind {
+            Kind::Source(_) => vec![],
+            Kind::Step(query) => query.tables.clone(),
+            Kind::Features(group) => vec![named(&group.from)],
+            Kind::TrainingSet(set) => {
+                std::iter::once(&set.from).chain(set.features.iter().map(|pick| &pick.group)).map(named).collect()
+            }
+            Kind::Model(model) => vec![named(&model.from)],
+        }
+    }
+
+    /// The other assets that its `references` rules look at.
+    pub fn referenced(&self) -> impl Iterator<Item = Located<&str>> {
+        self.contract.checks.iter().filter_map(|check| match &check.test {
+            Test::References { asset, .. } if *asset != self.name => {
+                Some(Located { value: asset.as_str(), line: check.line })
+            }
+            _ => None,
+        })
+    }
+
+    /// The assets that must be settled before it is built.
+    pub fn upstream(&self) -> Vec<String> {
+        let inputs = self.inputs().into_iter().map(|input| input.value.name);
+        let mut names: Vec<String> = inputs.chain(self.referenced().map(|other| other.value.to_owned())).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// All the SQL that decides its rows.
+    pub fn code(&self) -> Vec<&Sql> {
+        let own: Vec<&Sql> = match &self.kind {
+            Kind::Step(query) => vec![&query.sql],
+            Kind::Features(group) => group.values.iter().filter_map(|value| value.input.as_ref()).collect(),
+            Kind::TrainingSet(set) => set.derive.iter().map(|(_, sql)| sql).collect(),
+            Kind::Source(_) | Kind::Model(_) => vec![],
+        };
+        let deletes = self.loading.upsert.iter().filter_map(|upsert| upsert.delete_when.as_ref());
+        own.into_iter().chain(self.loading.drop.iter().map(|(_, sql)| sql)).chain(deletes).collect()
+    }
+
+    pub fn problem(&self, line: Line, message: impl Into<String>) -> Problem {
+        line.problem(message).in_file(&self.file)
+    }
+}
+
+impl Kind {
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::Source(_) => "source",
+            Self::Step(_) => "step",
+            Self::Features(_) => "feature group",
+            Self::TrainingSet(_) => "training set",
+            Self::Model(_) => "model",
+        }
+    }
+}
+
+fn table_fields<'a>(node: &'a Node, kinds: &[&str]) -> Result<Fields<'a>> {
+    node.fields(&[kinds, &contract::KEYS, &loading::KEYS, &COMMON].concat(), &LATER)
+}
+
+/// The YAML between `/*---` and `---*/`, and the SQL around it, each on the lines where it stands in the file.
+fn split_header(text: &str) -> Result<(String, String)> {
+    let opens = |(at, _): &(usize, &str)| {
+        text[at + 5..].starts_with(char::is_whitespace)
+            && text[..*at].rsplit('\n').next().is_none_or(|lead| lead.trim().is_empty())
+    };
+    let Some((start, _)) = text.match_indices("/*---").find(opens) else { return Ok((String::new(), text.to_owned())) };
+    let blank = |text: &str| "\n".repeat(text.matches('\n').count());
+    let (before, rest) = (&text[..start], &text[start + 5..]);
+    match rest.split_once("---*/") {
+        Some((header, after)) => {
+            Ok((blank(before) + header.trim_start_matches(' '), format!("{before}{}{after}", blank(header))))
+        }
+        None => Err(Line(blank(before).len() as u32 + 1)
+            .problem("this header is never closed")
+            .hint("end it with `---*/`".to_owned())),
+    }
+}
