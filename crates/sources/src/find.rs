@@ -1,0 +1,198 @@
+//! Finds the files that a source names.
+//!
+//! Invariant: no file is opened, and each costs one `stat`.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use regex::Regex;
+use tidegate_core::Digest;
+
+use crate::{Error, content};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Found {
+    /// As the user would say it: relative to the root, if it is inside.
+    pub name: String,
+    pub path: PathBuf,
+    pub size: u64,
+    /// Of size, mtime, ctime and inode.
+    pub stamp: Digest,
+    pub captures: Vec<(String, String)>,
+    settled: bool,
+}
+
+impl Found {
+    pub fn at(path: &Path) -> Result<Self, Error> {
+        match fs::metadata(path) {
+            Ok(facts) if facts.is_file() => Ok(Self::new(path, path, &facts, Vec::new())),
+            Ok(_) => Err(Error::read(path.display(), "it is not a file")),
+            Err(error) => Err(Error::read(path.display(), error)),
+        }
+    }
+
+    /// The hash of the file's bytes and captures.
+    pub fn content(&self) -> Result<Digest, Error> {
+        let bytes = File::open(&self.path).and_then(|file| content::of_file(&file));
+        Ok(self.with_captures(bytes.map_err(|error| Error::read(&self.name, error))?))
+    }
+
+    /// False if the file had changed so lately that a further write could leave the same stamp.
+    pub fn settled(&self) -> bool {
+        self.settled
+    }
+
+    pub(crate) fn with_captures(&self, bytes: Digest) -> Digest {
+        Digest::of(&(bytes, &self.captures))
+    }
+
+    fn new(name: &Path, path: &Path, facts: &Metadata, captures: Vec<(String, String)>) -> Self {
+        let times = [facts.mtime(), facts.mtime_nsec(), facts.ctime(), facts.ctime_nsec()];
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let age = now - facts.ctime() as f64 - facts.ctime_nsec() as f64 / 1e9;
+        // A file system that keeps no fractions may count in twos of seconds.
+        let tick = if facts.ctime_nsec() == 0 { 2.1 } else { 0.05 };
+        Self {
+            name: name.to_string_lossy().into_owned(),
+            path: path.to_owned(),
+            size: facts.len(),
+            stamp: Digest::of(&(facts.len(), times, facts.ino())),
+            captures,
+            settled: age > tick,
+        }
+    }
+}
+
+/// The files that match a path or glob, sorted by name.
+pub fn find(root: &Path, pattern: &str) -> Result<Vec<Found>, Error> {
+    let mut search = Search { root, found: Vec::new() };
+    // A path such as `report [final].csv` means itself, if there is such a file.
+    search.visit(&root.join(pattern), &[], &[])?;
+    if search.found.is_empty() && pattern.contains(WILDCARDS) {
+        let mut steps = steps(pattern).map_err(|problem| Error::Setting(format!("`{pattern}` {problem}")))?;
+        steps.dedup_by(|a, b| matches!((a, b), (Step::Folders, Step::Folders)));
+        search.visit(if pattern.starts_with('/') { Path::new("/") } else { root }, &steps, &[])?;
+    }
+    search.found.sort_by(|a, b| a.name.cmp(&b.name));
+    search.found.dedup_by(|a, b| a.path == b.path);
+    Ok(search.found)
+}
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+/// What lies between two slashes.
+enum Step<'a> {
+    Exactly(&'a str),
+    Folders,
+    Like { written: &'a str, regex: Regex, captures: Vec<&'a str> },
+}
+
+fn steps(pattern: &str) -> Result<Vec<Step<'_>>, String> {
+    let (mut steps, mut captured) = (Vec::new(), Vec::new());
+    let last = pattern.ends_with("/**") || pattern == "**";
+    for written in pattern.split('/').filter(|step| !matches!(*step, "" | ".")).chain(last.then_some("*")) {
+        steps.push(match written {
+            "**" => Step::Folders,
+            _ if written.contains(WILDCARDS) => like(written, &mut captured)?,
+            _ => Step::Exactly(written),
+        });
+    }
+    Ok(steps)
+}
+
+fn like<'a>(written: &'a str, captured: &mut Vec<&'a str>) -> Result<Step<'a>, String> {
+    let (mut regex, mut rest, before) = (String::from("(?s)^"), written, captured.len());
+    while let Some(at) = rest.find(WILDCARDS) {
+        let wildcard = rest.as_bytes()[at];
+        regex += &regex::escape(&rest[..at]);
+        rest = &rest[at + 1..];
+        match wildcard {
+            b'*' => regex += ".*",
+            b'?' => regex += ".",
+            b'[' => {
+                let (set, after) = rest.split_once(']').ok_or("has a `[` that is never closed")?;
+                let (not, set) = set.strip_prefix(['!', '^']).map_or(("", set), |set| ("^", set));
+                regex += &format!("[{not}{}]", regex::escape(set).replace("\\-", "-"));
+                rest = after;
+            }
+            _ => {
+                let (name, after) = rest.split_once('}').ok_or("has a `{` that is never closed")?;
+                if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
+                    return Err("needs a column's name between `{` and `}`".into());
+                } else if captured.contains(&name) {
+                    return Err(format!("captures `{name}` twice"));
+                }
+                captured.push(name);
+                regex += "(.+?)";
+                rest = after;
+            }
+        }
+    }
+    // `*.csv` must not pass over `MARCH.CSV` in silence.
+    let (stem, extension) = rest.split_at(rest.find('.').unwrap_or(rest.len()));
+    regex += &format!("{}(?i-u:{})$", regex::escape(stem), regex::escape(extension));
+    let regex = Regex::new(&regex).map_err(|_| "has a `[..]` that is not a set of letters")?;
+    Ok(Step::Like { written, regex, captures: captured[before..].to_vec() })
+}
+
+/// Whether a name is a by-product that the pattern does not ask for in so many words.
+fn is_clutter(name: &str, written: &str) -> bool {
+    let ends = |text: &str, end: &str| text.rsplit_once('.').is_some_and(|(_, last)| last.eq_ignore_ascii_case(end));
+    [".", "~$", "_SUCCESS", "_temporary"].iter().any(|start| name.starts_with(start) && !written.starts_with(start))
+        || ["tmp", "part", "crdownload"].iter().any(|end| ends(name, end) && !ends(written, end))
+}
+
+struct Search<'a> {
+    root: &'a Path,
+    found: Vec<Found>,
+}
+
+impl Search<'_> {
+    fn visit(&mut self, path: &Path, steps: &[Step], captured: &[(String, String)]) -> Result<(), Error> {
+        match steps {
+            [] => {
+                if let Some(facts) = present(path, fs::metadata(path))?.filter(Metadata::is_file) {
+                    let name: PathBuf = path.strip_prefix(self.root).unwrap_or(path).components().collect();
+                    self.found.push(Found::new(&name, path, &facts, captured.to_vec()));
+                }
+            }
+            [Step::Exactly(name), rest @ ..] => self.visit(&path.join(name), rest, captured)?,
+            [Step::Folders, rest @ ..] => {
+                self.visit(path, rest, captured)?;
+                for (_, entry) in entries(path, "**")? {
+                    // Links to folders are not followed here, since they can form a loop.
+                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        self.visit(&entry.path(), steps, captured)?;
+                    }
+                }
+            }
+            [Step::Like { written, regex, captures }, rest @ ..] => {
+                for (name, entry) in entries(path, written)? {
+                    let Some(groups) = regex.captures(&name) else { continue };
+                    let values = groups.iter().skip(1).flatten().map(|group| group.as_str().to_owned());
+                    let here = captures.iter().map(|name| name.to_string()).zip(values);
+                    self.visit(&entry.path(), rest, &captured.iter().cloned().chain(here).collect::<Vec<_>>())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn entries(folder: &Path, written: &str) -> Result<Vec<(String, fs::DirEntry)>, Error> {
+    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    let listed: Option<Vec<_>> = present(folder, fs::read_dir(folder).and_then(Iterator::collect))?;
+    let named = listed.into_iter().flatten().map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry));
+    Ok(named.filter(|(name, _)| !is_clutter(name, written)).collect())
+}
+
+/// A path that leads nowhere matches nothing, but one that may not be read is an error.
+fn present<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        result => result.map(Some).map_err(|error| Error::read(path.display(), error)),
+    }
+}

@@ -1,0 +1,190 @@
+//! Reads the formats that state their types: Parquet, Arrow, Avro and streams of batches.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, RecordBatchReader};
+use arrow::datatypes::Schema;
+use arrow::ipc::reader::{FileReader, StreamReader};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as Physical;
+use parquet::errors::ParquetError;
+use tidegate_core::Type;
+
+use super::decode;
+use crate::fault::Stop;
+use crate::pass::{Opened, Task};
+use crate::rows::BATCH_ROWS;
+use crate::{Batches, Cause};
+
+const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
+const STRETCH_BYTES: usize = 64 << 20;
+
+pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
+    let file = File::open(path)?;
+    let metadata = &decode(|| describe(&file))?;
+    let groups = metadata.metadata().row_groups();
+    let rows_of = |group: usize| groups[group].num_rows().clamp(0, 1 << 40) as usize;
+    let open = |chosen: Vec<usize>| -> Result<ParquetRecordBatchReader, Stop> {
+        let widest =
+            chosen.iter().map(|group| groups[*group].total_byte_size().max(0) as usize / rows_of(*group).max(1)).max();
+        // Each reader has a file of its own, since clones of one share an offset.
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone());
+        let batch_rows =
+            (STRETCH_BYTES / widest.unwrap_or(0).max(8 * metadata.schema().fields().len()).max(1)).clamp(1, BATCH_ROWS);
+        decode(|| builder.with_row_groups(chosen).with_batch_size(batch_rows).build())
+    };
+    let total = (0..groups.len()).map(rows_of).fold(0, usize::saturating_add);
+    // Too few row groups to busy every thread: one decodes, and the others take its batches.
+    if task.reader.is_sample() || groups.len() < rayon::current_num_threads().max(2) {
+        return library(open((0..groups.len()).collect())?, stretch_rows(total), task);
+    }
+    rayon::in_place_scope(|scope| {
+        let (mut chosen, mut position, mut count) = (Vec::new(), 0, 0);
+        for group in 0..groups.len() {
+            chosen.push(group);
+            count += rows_of(group);
+            if count >= stretch_rows(total) * 3 / 4 || group + 1 == groups.len() {
+                let (chosen, open, empty) =
+                    (std::mem::take(&mut chosen), &open, RecordBatch::new_empty(metadata.schema().clone()));
+                task.share(scope, position, move |rows| {
+                    let (mut reader, mut first) = (open(chosen)?, position + 1);
+                    rows.typed(&empty, first)?;
+                    while let Some(batch) = decode(|| reader.next().transpose())? {
+                        rows.typed(&batch, first)?;
+                        first += batch.num_rows() as u64;
+                    }
+                    Ok(())
+                })?;
+                position += std::mem::take(&mut count) as u64;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn stretch_rows(total: usize) -> usize {
+    total.div_ceil(rayon::current_num_threads()).clamp(BATCH_ROWS, STRETCH_ROWS)
+}
+
+/// Spark's old timestamps are instants, and would wrap outside the years 1677 to 2262 if read as nanoseconds.
+fn describe(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
+    let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
+    let stored = plain.parquet_schema().root_schema().get_fields();
+    let is_old = |column: &parquet::schema::types::TypePtr| {
+        column.is_primitive() && column.get_physical_type() == Physical::INT96
+    };
+    if !stored.iter().any(is_old) {
+        return Ok(plain);
+    }
+    let fields = plain.schema().fields().iter().zip(stored).map(|(field, column)| match is_old(column) {
+        true => Arc::new(field.as_ref().clone().with_data_type(Type::Timestamp.arrow())),
+        false => field.clone(),
+    });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+    ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
+}
+
+pub fn arrow(path: &Path, task: &Task) -> Result<(), Stop> {
+    let mut file = BufReader::new(File::open(path)?);
+    match file.fill_buf()?.starts_with(b"ARROW1") {
+        true => library(decode(|| FileReader::try_new(file, None))?, STRETCH_ROWS, task),
+        false => library(decode(|| StreamReader::try_new(file, None))?, STRETCH_ROWS, task),
+    }
+}
+
+pub fn avro(bytes: impl Read, task: &Task) -> Result<(), Stop> {
+    let mut bytes = BufReader::with_capacity(256 << 10, Ending { bytes, last: Vec::new() });
+    let reader = decode(|| arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_ROWS / 4).build(&mut bytes))?;
+    let marker = reader.avro_header().sync();
+    library(reader, STRETCH_ROWS, task)?;
+    // The library takes half a block for the end of the file.
+    if task.reader.is_sample() || bytes.get_ref().last == marker {
+        Ok(())
+    } else {
+        Err(io::Error::other("its last block is incomplete").into())
+    }
+}
+
+/// Remembers the last 16 bytes that were read.
+struct Ending<R> {
+    bytes: R,
+    last: Vec<u8>,
+}
+
+impl<R: Read> Read for Ending<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.last.extend_from_slice(&buffer[count.saturating_sub(16)..count]);
+        self.last.drain(..self.last.len().saturating_sub(16));
+        Ok(count)
+    }
+}
+
+pub fn stream(open: &dyn Fn() -> Result<Batches, Cause>, opened: &Opened, task: &Task) -> Result<(), Stop> {
+    let kept = opened.lock().take();
+    let mut batches = kept.map_or_else(open, Ok).map_err(Stop::System)?;
+    if !task.reader.is_sample() {
+        return share(batches.map(|batch| batch.map_err(Stop::System)), STRETCH_ROWS, task);
+    }
+    let first = batches.next().transpose().map_err(Stop::System)?;
+    let sample = first.as_ref().map(|batch| Ok(batch.slice(0, 0)));
+    *opened.lock() = Some(Box::new(first.into_iter().map(Ok).chain(batches)));
+    share(sample.into_iter(), STRETCH_ROWS, task)
+}
+
+/// The sample of a file with types is its schema.
+fn library(mut reader: impl RecordBatchReader, stretch_rows: usize, task: &Task) -> Result<(), Stop> {
+    let schema = decode(|| Ok::<_, ParquetError>(RecordBatch::new_empty(reader.schema())));
+    let batches = std::iter::from_fn(|| decode(|| reader.next().transpose()).transpose());
+    share(
+        std::iter::once(schema).chain(batches.take(if task.reader.is_sample() { 0 } else { usize::MAX })),
+        stretch_rows,
+        task,
+    )
+}
+
+fn share(
+    batches: impl Iterator<Item = Result<RecordBatch, Stop>>,
+    stretch_rows: usize,
+    task: &Task,
+) -> Result<(), Stop> {
+    rayon::in_place_scope(|scope| {
+        let (mut held, mut position, mut count, mut bytes) = (Vec::new(), 0, 0, 0);
+        let hand_on = |position: u64, held: Vec<RecordBatch>| {
+            task.share(scope, position, move |rows| {
+                held.into_iter()
+                    .try_fold(position + 1, |first, batch| {
+                        rows.typed(&batch, first).map(|()| first + batch.num_rows() as u64)
+                    })
+                    .map(drop)
+            })
+        };
+        for batch in batches {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(stop) => return hand_on(position, held).and(Err(stop)),
+            };
+            for start in (0..batch.num_rows().max(1)).step_by(BATCH_ROWS) {
+                let slice = batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start));
+                count += slice.num_rows();
+                bytes += slice
+                    .columns()
+                    .iter()
+                    .map(|array| array.to_data().get_slice_memory_size().unwrap_or(0))
+                    .sum::<usize>();
+                held.push(slice);
+                if count >= stretch_rows || bytes >= STRETCH_BYTES {
+                    hand_on(position, std::mem::take(&mut held))?;
+                    (position, count, bytes) = (position + count as u64, 0, 0);
+                }
+            }
+            task.reader.check()?;
+        }
+        hand_on(position, held)
+    })
+}

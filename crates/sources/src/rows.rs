@@ -1,0 +1,232 @@
+//! Gathers one stretch of an input into batches of the plan's schema, and hands them on as parts.
+//!
+//! Invariant: a row with a refused value is in no batch.
+
+use std::mem::take;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::{filter_record_batch, take as repeat};
+use indexmap::IndexMap;
+use tidegate_core::{Type, UnsupportedType};
+
+use crate::cells::{Cells, Origin, Texts};
+use crate::column::Builder;
+use crate::fault::{Flaw, Flaws, Place, Stop};
+use crate::pass::Task;
+use crate::plan::{Basis, Evidence};
+use crate::value::Refusal;
+use crate::{Part, limits};
+
+pub const BATCH_ROWS: usize = 64 << 10;
+/// Wide tables get shorter batches.
+const BATCH_CELLS: usize = 4 << 20;
+const PART_ROWS: usize = 7 * BATCH_ROWS;
+const PART_BYTES: usize = 96 << 20;
+
+/// What one stretch of an input showed.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub evidence: Evidence,
+    pub flaws: Flaws,
+    pub rows: u64,
+    /// The format names columns only in its rows.
+    pub headless: bool,
+    /// The last row's place and the column of its label, if it looks like a row of totals.
+    pub totals: Option<(Place, String)>,
+}
+
+impl Findings {
+    pub fn append(&mut self, later: Self) {
+        self.evidence.merge(later.evidence);
+        self.flaws.append(later.flaws);
+        self.rows += later.rows;
+        self.headless |= later.headless;
+        if later.rows > 0 {
+            self.totals = later.totals;
+        }
+    }
+}
+
+pub struct Rows<'a> {
+    pub task: &'a Task<'a>,
+    pub findings: Findings,
+    builders: IndexMap<String, Builder<'a>>,
+    /// Rows in the builders.
+    pending: usize,
+    batches: Vec<RecordBatch>,
+    position: u64,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(task: &'a Task<'a>, position: u64) -> Self {
+        Self {
+            task,
+            findings: Findings::default(),
+            builders: IndexMap::new(),
+            pending: 0,
+            batches: Vec::new(),
+            position,
+        }
+    }
+
+    pub fn flaw(&mut self, flaw: Flaw) {
+        self.findings.flaws.add(flaw);
+    }
+
+    /// The number by which to fill a column that the input has. None if it is ignored.
+    pub fn column(&mut self, name: &str) -> Result<Option<usize>, Flaw> {
+        let reader = self.task.reader;
+        if reader.settings.ignores(name) {
+            return Ok(None);
+        } else if let Some(index) = self.builders.get_index_of(name) {
+            return Ok(Some(index));
+        } else if self.builders.len() >= limits::COLUMNS {
+            return Err(limits::many_columns());
+        }
+        // A column that is new to the plan is only watched, and its name is not needed for that.
+        let planned = reader.plan.columns.get_key_value(name).map_or("", |(name, _)| name);
+        let mut builder = Builder::new(reader.plan.rule(reader.settings, self.task.input, planned, reader.is_sample()));
+        builder.extend(&Texts::default().at(&vec![None; self.pending]));
+        Ok(Some(self.builders.insert_full(name.to_owned(), builder).0))
+    }
+
+    /// The most rows to add at once.
+    pub fn batch_rows(&self) -> usize {
+        (BATCH_CELLS / self.builders.len().max(self.task.reader.plan.columns.len()).max(1)).clamp(1, BATCH_ROWS)
+    }
+
+    /// Adds `count` rows. `cells` gives those of each column, by its number. About `expected` rows are still to come.
+    pub fn extend<C: Cells>(&mut self, count: usize, expected: usize, cells: impl Fn(usize) -> C) -> Result<(), Stop> {
+        let most = self.batch_rows();
+        if self.pending + count > most {
+            self.end_batch()?;
+        }
+        for (index, builder) in self.builders.values_mut().enumerate() {
+            builder.extend(&cells(index));
+            if self.pending == 0 {
+                builder.reserve((count + expected).min(most));
+            }
+        }
+        self.pending += count;
+        self.findings.rows += count as u64;
+        Ok(())
+    }
+
+    /// Adds a batch from a format with types. Its first row is row `first` of the input.
+    pub fn typed(&mut self, batch: &RecordBatch, first: u64) -> Result<(), Stop> {
+        let (mut arrays, mut names) = (Vec::new(), IndexMap::new());
+        for (index, (field, array)) in batch.schema_ref().fields().iter().zip(batch.columns()).enumerate() {
+            let name = self.task.reader.settings.name_for(field.name(), index);
+            if let Some(earlier) = names.insert(name.clone(), index) {
+                return Err(same_name(earlier, index, &name).into());
+            }
+            let Some(column) = self.column(&name)? else { continue };
+            if Type::of(field.data_type()).is_none() {
+                return Err(Flaw::new(format!(
+                    "cannot be read: {}",
+                    UnsupportedType { column: name, found: field.data_type().clone() }
+                ))
+                .into());
+            }
+            arrays.push((column, self.builders[column].convert(array, first)?));
+        }
+        self.findings.rows += batch.num_rows() as u64;
+        self.assemble(arrays, batch.num_rows())
+    }
+
+    /// The parts of a file's path, as arrays of one value each.
+    pub fn captures(&mut self, captures: &[(String, String)]) -> Result<Vec<(String, ArrayRef)>, Stop> {
+        let mut arrays = Vec::new();
+        for (index, (name, value)) in captures.iter().enumerate() {
+            let name = self.task.reader.settings.name_for(name, index);
+            let Some(column) = self.column(&name)? else { continue };
+            let mut texts = Texts::default();
+            texts.set(0, value, Origin::Path);
+            self.builders[column].extend(&texts.at(&[None]));
+            arrays.push((name, self.builders[column].finish()?));
+        }
+        Ok(arrays)
+    }
+
+    fn end_batch(&mut self) -> Result<(), Stop> {
+        let arrays =
+            self.builders.values_mut().map(Builder::finish).enumerate().map(|(index, array)| Ok((index, array?)));
+        let (arrays, count) = (arrays.collect::<Result<_, Stop>>()?, take(&mut self.pending));
+        self.assemble(arrays, count)
+    }
+
+    fn assemble(&mut self, arrays: Vec<(usize, ArrayRef)>, count: usize) -> Result<(), Stop> {
+        let reader = self.task.reader;
+        reader.check()?;
+        let mut refused = Vec::new();
+        for notes in self.builders.values_mut().map(|builder| &mut builder.notes) {
+            refused.append(&mut notes.refused);
+            if notes.rule.basis == Basis::Inferred && notes.flaws.iter().any(|(why, _)| *why == Refusal::Misfit) {
+                reader.expect_again();
+            }
+        }
+        if count == 0 || !reader.wants_rows() {
+            return Ok(());
+        }
+        let mut columns: Vec<Option<ArrayRef>> = vec![None; reader.plan.columns.len()];
+        let mut place =
+            |name: &str, array| reader.plan.columns.get_index_of(name).map(|index| columns[index] = Some(array));
+        for (name, value) in self.task.captured() {
+            place(name, repeat(value, &UInt32Array::from(vec![0; count]), None).map_err(Stop::of)?);
+        }
+        for (index, array) in arrays {
+            self.builders.get_index(index).and_then(|(name, _)| place(name, array));
+        }
+        let filled = columns.into_iter().zip(reader.schema.fields());
+        let columns =
+            filled.map(|(array, field)| array.unwrap_or_else(|| new_null_array(field.data_type(), count))).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        let mut batch =
+            RecordBatch::try_new_with_options(reader.schema.clone(), columns, &options).map_err(Stop::of)?;
+        if !refused.is_empty() {
+            let mut sound = vec![true; count];
+            refused.into_iter().for_each(|row| sound[row] = false);
+            batch = filter_record_batch(&batch, &BooleanArray::from(sound)).map_err(Stop::of)?;
+        }
+        if batch.num_rows() > 0 {
+            self.batches.push(batch);
+        }
+        let bytes: usize = self.batches.iter().map(RecordBatch::get_array_memory_size).sum();
+        if bytes >= PART_BYTES || self.rows_in_part() >= PART_ROWS { self.end_part() } else { Ok(()) }
+    }
+
+    fn rows_in_part(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    fn end_part(&mut self) -> Result<(), Stop> {
+        let position = self.position;
+        self.position += self.rows_in_part() as u64;
+        match take(&mut self.batches) {
+            batches if batches.is_empty() => Ok(()),
+            batches => self.task.reader.deliver(Part { input: self.task.input, position, batches }),
+        }
+    }
+
+    /// Hands on the rows that are left.
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        if self.pending > 0 {
+            self.end_batch()?;
+        }
+        self.end_part()
+    }
+
+    pub fn into_findings(mut self) -> Findings {
+        for (name, Builder { notes, .. }) in self.builders {
+            notes.flaws.into_iter().for_each(|(_, flaw)| self.findings.flaws.add(flaw));
+            self.findings.evidence.columns.insert(name, notes.seen);
+        }
+        self.findings
+    }
+}
+
+pub fn same_name(first: usize, second: usize, name: &str) -> Flaw {
+    Flaw::new(format!("gives columns {} and {} the same name", first + 1, second + 1))
+        .value(name)
+        .hint("names are compared without case or punctuation; if that is not the header, set `skip` under `source`")
+}
