@@ -1,0 +1,122 @@
+//! The Open Data Contract Standard, version 3, as far as it speaks of a table's rows.
+
+mod export;
+mod import;
+mod options;
+mod quality;
+mod query;
+mod sheet;
+mod sql;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value};
+use tidegate_core::Column;
+use tidegate_project::{Line, Problem};
+
+pub use export::export;
+pub(crate) use import::translate;
+pub use import::{Imported, import};
+pub(crate) use sheet::Unenforced;
+
+/// The `engine` of quality rules whose `implementation` is a piece of an asset's YAML.
+const ENGINE: &str = "tidegate";
+
+type Settings = Map<String, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Document {
+    api_version: String,
+    pub schema: Vec<Element>,
+    sla_properties: Vec<Settings>,
+    sla_default_element: Option<String>,
+    #[serde(flatten)]
+    rest: Settings,
+}
+
+/// A table, a column or a part of a nested column, which ODCS describes in the same words.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Element {
+    pub name: String,
+    pub physical_name: Option<String>,
+    description: Option<String>,
+    pub logical_type: Option<String>,
+    physical_type: Option<String>,
+    logical_type_options: Settings,
+    required: bool,
+    unique: bool,
+    primary_key: bool,
+    primary_key_position: Option<i64>,
+    classification: Option<String>,
+    tags: Vec<String>,
+    custom_properties: Vec<Settings>,
+    relationships: Vec<Settings>,
+    quality: Vec<Settings>,
+    pub properties: Vec<Element>,
+    items: Option<Box<Element>>,
+    #[serde(flatten)]
+    rest: Settings,
+}
+
+/// Whether this YAML or JSON text is an ODCS contract rather than an asset's YAML.
+pub fn is_odcs(text: &str) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Marks {
+        api_version: Option<IgnoredAny>,
+        kind: Option<String>,
+    }
+    parse(text).is_ok_and(|marks: Marks| marks.api_version.is_some() || marks.kind.as_deref() == Some("DataContract"))
+}
+
+impl Document {
+    pub fn read(text: &str) -> Result<Self, Problem> {
+        let document: Self = parse(text)?;
+        match document.api_version.trim_start_matches('v').split('.').next() {
+            Some("3") => Ok(document),
+            Some("") => Err(Problem::new("this is not an ODCS contract: it has no `apiVersion`")),
+            _ => Err(Problem::new(format!(
+                "only ODCS 3 can be read, and `apiVersion` is {}",
+                crate::yaml::text(&document.api_version)
+            ))),
+        }
+    }
+}
+
+impl Element {
+    fn is_called(&self, name: &str) -> bool {
+        let name = Column::name_for(name);
+        std::iter::once(&self.name).chain(&self.physical_name).any(|own| Column::name_for(own) == name)
+    }
+
+    /// What a nested column holds, as a table of its own.
+    pub fn inside(&self) -> Self {
+        let items = self.items.iter().map(|items| Self { name: "items".to_owned(), ..(**items).clone() });
+        Self { properties: self.properties.iter().cloned().chain(items).collect(), ..Self::default() }
+    }
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
+        Line(error.location().map_or(0, |place| place.line() as u32))
+            .problem(format!("this is not a valid ODCS contract: {said}"))
+    })
+}
+
+fn word<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {
+    settings.get(key)?.as_str()
+}
+
+/// Multiplies by a power of ten in decimal, so that a share of 0.07 is 7 percent and not 7.000000000000001.
+fn shifted(number: f64, places: i32) -> f64 {
+    format!("{number}e{places}").parse().unwrap_or(number)
+}
