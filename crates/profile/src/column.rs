@@ -21,9 +21,12 @@ pub(crate) struct ColumnProfile {
     pub rows: u64,
     #[serde(rename = "m", skip_serializing_if = "is_default")]
     pub missing: u64,
-    /// How many more of its other cells a row lacks when it lacks this one.
-    #[serde(rename = "c", skip_serializing_if = "is_default")]
-    pub company: f32,
+    /// How many of its other cells a row lacks when it lacks this one, and when it does not.
+    #[serde(rename = "c", skip_serializing_if = "Option::is_none")]
+    pub company: Option<[f32; 2]>,
+    /// The strongest correlation of these numbers with those of another column, from 0 to 1.
+    #[serde(rename = "b", skip_serializing_if = "Option::is_none")]
+    pub bond: Option<f32>,
     /// How many independent values the rest is from: none for times and nested values.
     #[serde(rename = "s", skip_serializing_if = "is_default")]
     pub seen: u32,
@@ -84,6 +87,11 @@ pub(crate) const TRAITS: [&str; 6] =
 impl ColumnProfile {
     pub fn missing_share(&self) -> f64 {
         self.missing as f64 / self.rows.max(1) as f64
+    }
+
+    /// The share of a value, if it is common enough to be listed.
+    pub fn share_of(&self, value: &str) -> Option<f64> {
+        self.values.iter().find(|(listed, _)| listed == value).map(|(_, share)| (*share).into())
     }
 
     /// Forgets the values, and says whether there were any.

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use self::evidence::{Evidence, percent};
+use self::evidence::Evidence;
 pub use self::evidence::{Finding, Verdict};
 use self::history::History;
 use self::rows::Batch;
@@ -60,7 +60,9 @@ impl Baseline {
             && let Some(version) = self.corrected_by(batch, profile)
         {
             for (finding, against_version) in findings.iter_mut().zip(version.examine(batch, profile, dropped)) {
-                finding.verdict = finding.verdict.min(against_version.verdict.max(Verdict::Unusual));
+                if against_version.verdict == Verdict::Usual {
+                    finding.verdict = finding.verdict.min(Verdict::Unusual);
+                }
             }
         }
         findings
@@ -114,19 +116,26 @@ impl Baseline {
             .enumerate()
             .map(|(at, (name, now))| History::new(at, name, now, past(name)))
             .collect();
-        let looks_back = columns.iter().any(History::looks_back);
-        if looks_back || count.is_small() {
-            columns.iter_mut().for_each(History::distrust);
-        }
+        let is_new = self.batches.iter().all(|earlier| earlier.name != batch);
+        let looks_back = is_new && count.is_under(0.7) && columns.iter().any(History::looks_back);
+        // A quiet hour, or a few late rows, have a mix of their own.
+        let is_apart = looks_back || count.is_under(0.3);
+        let is_series = history::is_series(&columns);
+        columns.iter_mut().for_each(|column| (column.is_apart, column.in_series) = (is_apart, is_series));
 
         // Of two symptoms that are equally grave the first is told, so the rules that explain most come first.
         let mut evidence = Evidence::default();
         swap::examine(&columns, &mut evidence);
         for column in &columns {
+            values::stuck(column, &mut evidence);
             numbers::examine(column, &mut evidence);
             missing::examine(column, &mut evidence);
             values::examine(column, &mut evidence);
             text::examine(column, &mut evidence);
+        }
+        // Damage to one column breaks its partner's bond too, and the partner is not to blame.
+        if evidence.is_quiet() {
+            columns.iter().for_each(|column| swap::shuffled(column, &mut evidence));
         }
         rows::replay(batch, &profile.rows, &self.batches, &mut evidence);
         rows::duplicates(&profile.rows, &self.batches, &mut evidence);
@@ -172,9 +181,4 @@ fn push<T>(list: &mut VecDeque<T>, item: T, most: usize) {
         list.pop_front();
     }
     list.push_back(item);
-}
-
-/// "about 2.5%".
-fn about(share: f64) -> String {
-    format!("about {}", percent(share))
 }

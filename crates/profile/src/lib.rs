@@ -4,6 +4,7 @@ mod column;
 mod drift;
 pub mod fingerprint;
 mod profile;
+mod relations;
 mod sample;
 
 pub use drift::{Baseline, Finding, Share, Verdict};

@@ -2,8 +2,6 @@
 //!
 //! Invariant: counts of rows and of missing values are exact, and nothing in it depends on the order of the rows.
 
-use std::collections::BTreeMap;
-
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Float64Type;
 use serde::{Deserialize, Serialize};
@@ -11,6 +9,7 @@ use tidegate_core::{Column, Digest};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::column::{ColumnProfile, rounded};
+use crate::relations::{find_bonds, find_company};
 use crate::sample::{Cells, Rows, Sample};
 
 /// How many rows of a batch are remembered, to know it if it comes again.
@@ -102,17 +101,21 @@ impl Profiler {
             duplicates: rounded(1.0 - sample.hashes.len().max(1) as f64 / sampled),
             marks: marks(&sample, &self.columns),
         };
-        let company = company(&sample, &self.missing);
-        let columns = self.columns.into_iter().enumerate().map(|(index, (column, private))| {
-            let (missing, company) = (self.missing[index], company.get(&index).copied().unwrap_or(0.0));
-            let mut profile = ColumnProfile { rows: self.rows, missing, company, ..ColumnProfile::default() };
-            profile.describe(&column.kind, &sample.columns[index], &sample.copies, worth);
+        let describe = |(((column, _), missing), cells): ((&(Column, bool), &u64), &Cells)| {
+            let mut profile = ColumnProfile { rows: self.rows, missing: *missing, ..ColumnProfile::default() };
+            profile.describe(&column.kind, cells, &sample.copies, worth);
+            profile
+        };
+        let mut columns: Vec<_> = self.columns.iter().zip(&self.missing).zip(&sample.columns).map(describe).collect();
+        find_company(&sample, &mut columns);
+        find_bonds(&sample, &mut columns);
+        let named = self.columns.into_iter().zip(columns).map(|((column, private), mut profile)| {
             if private {
                 profile.conceal();
             }
             (column.name, profile)
         });
-        Profile { rows, columns: columns.collect() }
+        Profile { rows, columns: named.collect() }
     }
 }
 
@@ -162,24 +165,4 @@ fn marks(sample: &Rows, columns: &[(Column, bool)]) -> Vec<u32> {
     let mut marks: Vec<u32> = (0..sample.hashes.len().min(MARKS)).map(|row| mark(row) as u32 & 0xff_ffff).collect();
     marks.sort_unstable();
     marks
-}
-
-/// [`ColumnProfile::company`], by position, of the columns that have both gaps and values in the sample.
-fn company(sample: &Rows, missing: &[u64]) -> BTreeMap<usize, f32> {
-    let rows = sample.copies.len();
-    let gaps_of = |index: usize| (0..rows).filter(move |row| sample.columns[index].is_missing(*row));
-    let gappy = || (0..missing.len()).filter(|index| missing[*index] > 0);
-    let mut gaps = vec![0.0; rows];
-    gappy().flat_map(gaps_of).for_each(|row| gaps[row] += 1.0);
-    let add = |(rows, sum): (f64, f64), row: usize| {
-        let copies = sample.copies[row] as f64;
-        (rows + copies, sum + copies * gaps[row])
-    };
-    let (all_rows, all_gaps) = (0..rows).fold((0.0, 0.0), add);
-    let company = |index: usize| {
-        let (rows, gaps) = gaps_of(index).fold((0.0, 0.0), add);
-        let more = || gaps / rows - 1.0 - (all_gaps - gaps) / (all_rows - rows);
-        (0.0 < rows && rows < all_rows).then(|| (index, rounded(more())))
-    };
-    gappy().filter_map(company).collect()
 }

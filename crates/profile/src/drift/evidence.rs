@@ -9,6 +9,8 @@ use statrs::function::erf::erfc;
 /// False discovery rates across the tests of one batch.
 const FAULT_RATE: f64 = 0.001;
 const NOTICE_RATE: f64 = 0.02;
+/// A lone test is repeated on every run, so it is held to the bar of one among this many.
+const LEAST_TESTS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -64,13 +66,18 @@ impl Evidence {
         }
     }
 
+    /// No symptom so far is clearly more than chance.
+    pub fn is_quiet(&self) -> bool {
+        self.symptoms.iter().all(|(_, _, symptom)| symptom.z < 4.0)
+    }
+
     /// The first of the gravest symptoms of each column, after Benjamini-Hochberg. Tests under their floor have p = 1.
     pub fn weigh(self) -> BTreeMap<Option<usize>, Finding> {
         let p = |symptom: &Symptom| if symptom.z > 0.0 { erfc(symptom.z / std::f64::consts::SQRT_2) } else { 1.0 };
         let mut sorted: Vec<f64> = self.symptoms.iter().map(|(_, _, symptom)| p(symptom)).collect();
         sorted.sort_by(f64::total_cmp);
         let cut = |rate: f64| {
-            let bounds = (0..sorted.len()).map(|rank| rate * (rank + 1) as f64 / self.tests as f64);
+            let bounds = (0..sorted.len()).map(|rank| rate * (rank + 1) as f64 / self.tests.max(LEAST_TESTS) as f64);
             bounds.zip(&sorted).rfind(|(bound, p)| *p <= bound).map_or(-1.0, |(bound, _)| bound)
         };
         let (fault, notice) = (cut(FAULT_RATE), cut(NOTICE_RATE));
@@ -113,6 +120,11 @@ pub(super) fn percent(share: f64) -> String {
         _ => 1.0,
     };
     format!("{}%", (100.0 * share * places).round() / places)
+}
+
+/// "about 2.5%".
+pub(super) fn about(share: f64) -> String {
+    format!("about {}", percent(share))
 }
 
 /// A factor above 1 as a person would say it: 94 is "100", and 2.23 is "2.2".

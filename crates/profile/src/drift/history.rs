@@ -4,8 +4,8 @@
 
 use std::cell::OnceCell;
 
-use super::evidence::{Symptom, percent, z_of_shares};
-use super::usual::{Usual, median};
+use super::evidence::{Symptom, about, percent, z_of_shares};
+use super::usual::{Usual, median, wobble};
 use crate::column::{ColumnProfile, Numbers};
 
 pub(super) struct History<'a> {
@@ -16,7 +16,10 @@ pub(super) struct History<'a> {
     pub batches: Vec<&'a ColumnProfile>,
     /// Earlier batches with enough values to compare.
     pub past: Vec<&'a ColumnProfile>,
-    trusted: bool,
+    /// The batch is another kind of delivery than usual, so only the rules that need no habits apply.
+    pub is_apart: bool,
+    /// See [`is_series`].
+    pub in_series: bool,
     stride: OnceCell<f64>,
 }
 
@@ -35,17 +38,12 @@ impl<'a> History<'a> {
         };
         let batches = peers(&|batch| batch.rows);
         let past = peers(&|batch| if is_like(batch) { batch.seen.into() } else { 0 });
-        Self { at, name, now, batches, past, trusted: true, stride: OnceCell::new() }
-    }
-
-    /// The batch is another kind of delivery than usual, so only the rules that need no habits apply.
-    pub fn distrust(&mut self) {
-        self.trusted = false;
+        Self { at, name, now, batches, past, is_apart: false, in_series: false, stride: OnceCell::new() }
     }
 
     /// How many batches' worth of habit a measure with this many earlier values has.
     pub fn age_of(&self, values: usize) -> usize {
-        if self.trusted { values } else { values.min(1) }
+        if self.is_apart { values.min(1) } else { values }
     }
 
     pub fn age(&self) -> usize {
@@ -70,7 +68,7 @@ impl<'a> History<'a> {
         Symptom {
             z: z_of_shares((share, self.now.seen.into()), (usual, self.seen())),
             observed: share,
-            expected: super::about(usual),
+            expected: about(usual),
             diagnosis: format!(
                 "{} of `{}` {what}, against {} usually{guess}",
                 percent(share),
@@ -85,15 +83,34 @@ impl<'a> History<'a> {
         2 * self.past.iter().filter(|past| past.commonest == 1.0).count() > self.past.len()
     }
 
-    /// The usual [`distance`] from one batch to the next.
-    pub fn stride(&self) -> f64 {
-        let steps = || self.past.windows(2).rev().take(9).map(|pair| distance(pair[0], pair[1]));
-        *self.stride.get_or_init(|| median(steps()).unwrap_or(0.0))
+    /// The [`distance`] from each batch to the next, latest first.
+    fn steps(&self) -> impl Iterator<Item = f64> {
+        self.past.windows(2).rev().map(|pair| distance(pair[0], pair[1]))
     }
 
-    /// No batch is much like the last, as with ids, clocks and the weather.
+    /// The [`wobble`] of the steps, as [`odds`].
+    pub fn longest_step(&self) -> f64 {
+        wobble(self.steps().map(odds))
+    }
+
+    /// The [`distance`] from the latest batches to some column of this one.
+    pub fn distance_to(&self, column: &ColumnProfile) -> f64 {
+        median(self.past[self.past.len().saturating_sub(3)..].iter().map(|past| distance(column, past))).unwrap_or(0.0)
+    }
+
+    /// The usual step, of late.
+    pub fn stride(&self) -> f64 {
+        *self.stride.get_or_init(|| median(self.steps().take(9)).unwrap_or(0.0))
+    }
+
+    /// Its numbers wander from batch to batch, as the weather does, though it is no counter or label.
     pub fn is_restless(&self) -> bool {
-        self.stride() >= 0.2
+        self.now.numbers.is_some() && self.stride() >= 0.2 && !self.is_counter() && !self.is_label()
+    }
+
+    /// It is a reading, which may rest on one value for hours by itself.
+    pub fn may_rest(&self) -> bool {
+        self.is_restless() || self.in_series && self.now.numbers.is_some()
     }
 
     /// Its batches usually lie one beyond another.
@@ -105,32 +122,56 @@ impl<'a> History<'a> {
 
     /// A counter has gone back to where it has been: these are corrections or late rows.
     pub fn looks_back(&self) -> bool {
-        let reached = median(self.numbers().rev().take(3).map(|past| past.quantiles[4]));
-        self.now.numbers.as_ref().zip(reached).is_some_and(|(now, reached)| {
-            let last = self.numbers().next_back().map_or(reached, |last| last.quantiles[4]);
-            now.quantiles[2] <= reached.max(last) && now.spread() > 0.0 && now.zero < 0.05 && now.negative == 0.0
-        }) && self.is_counter()
+        let Some(now) = self.now.numbers.as_ref().filter(|_| self.is_counter()) else { return false };
+        let mut ends: Vec<f64> = self.numbers().map(|past| past.quantiles[4]).collect();
+        ends.sort_by(|a, b| b.total_cmp(a));
+        let reached = match ends[..] {
+            // One wild batch, accepted, does not put all later ones in the past.
+            [first, second, third, ..] if first - second > 10.0 * (second - third) => second,
+            _ => ends[0],
+        };
+        now.quantiles[2] <= reached
     }
 }
 
+/// A third or more of the numbers are restless, so the rows are successive readings rather than separate events.
+/// One spell of fog then changes many rows together, and a share of them tells little.
+pub(super) fn is_series(columns: &[History]) -> bool {
+    let measures = columns.iter().filter(|column| column.now.numbers.is_some() && !column.is_label());
+    let restless = measures.clone().filter(|column| column.is_restless()).count();
+    restless >= 2 && 3 * restless >= measures.count()
+}
+
+/// A distance without its upper bound: for numbers, the gap as a multiple of the spread.
+pub(super) fn odds(distance: f64) -> f64 {
+    distance / (1.001 - distance)
+}
+
 /// How unlike two columns are, from 0 to 1.
-pub(super) fn distance(a: &ColumnProfile, b: &ColumnProfile) -> f64 {
+fn distance(a: &ColumnProfile, b: &ColumnProfile) -> f64 {
     match (&a.numbers, &b.numbers) {
+        // The quantiles of a flag leap when its share passes a tenth or a half, so a few numbers count as categories.
+        (Some(_), Some(_)) if a.distinct.max(b.distinct) <= 3 && a.unlisted + b.unlisted == 0.0 => {
+            by_values(a, b).into()
+        }
         (Some(a), Some(b)) => {
             let gap = (1..=3).map(|at| (a.quantiles[at] - b.quantiles[at]).abs()).sum::<f64>() / 3.0;
             if gap > 0.0 { gap / (gap + (a.spread() + b.spread()) / 2.0) } else { 0.0 }
         }
         (None, None) => {
-            let listed = |column: &ColumnProfile| column.values.iter().map(|(_, share)| share).sum::<f32>();
-            let share_in_b = |value: &String| b.values.iter().find(|other| other.0 == *value).map(|other| other.1);
-            let shared: f32 = a.values.iter().filter_map(|(value, share)| Some(share.min(share_in_b(value)?))).sum();
-            let by_values = if a.private || b.private { 0.0 } else { listed(a).max(listed(b)) - shared };
             let by_form = a.form.as_ref().zip(b.form.as_ref()).map_or(0.0, |(a, b)| {
                 let by_length = (a.length - b.length).abs() / a.length.max(b.length).max(1.0);
                 a.traits.iter().zip(b.traits).map(|(a, b)| (a - b).abs()).fold(by_length, f32::max)
             });
-            by_values.max(by_form).into()
+            by_values(a, b).max(by_form).into()
         }
         _ => 1.0,
     }
+}
+
+/// The share of the listed values that two columns do not have in common.
+fn by_values(a: &ColumnProfile, b: &ColumnProfile) -> f32 {
+    let listed = |column: &ColumnProfile| column.values.iter().map(|(_, share)| share).sum::<f32>();
+    let shared: f32 = a.values.iter().filter_map(|(value, share)| Some(share.min(b.share_of(value)? as f32))).sum();
+    if a.private || b.private { 0.0 } else { (listed(a).max(listed(b)) - shared).clamp(0.0, 1.0) }
 }

@@ -4,7 +4,7 @@
 //! the gaps keep their usual company.
 
 use super::Verdict;
-use super::evidence::{Evidence, Symptom, percent, z_of_shares};
+use super::evidence::{Evidence, Symptom, about, percent, z_of_shares};
 use super::history::History;
 use super::usual::{Floors, KNOWN, Usual, median};
 use crate::column::ColumnProfile;
@@ -17,10 +17,11 @@ pub(super) fn examine(column: &History, evidence: &mut Evidence) {
     let change = usual.change(share);
     let mut verdict = RISE.grade(change.abs(), usual.wobble, age).min(Verdict::Unusual);
     if change >= RISE.subtle {
-        let gappy = column.batches.iter().filter(|past| 0 < past.missing && past.missing < past.rows);
-        let company = median(gappy.map(|past| past.company.into())).unwrap_or(0.0);
+        let company = |at: usize| median(column.batches.iter().filter_map(|past| Some(past.company?[at].into())));
+        let (with, without) = company(0).zip(company(1)).unwrap_or_default();
         let is_explained = |batch: &ColumnProfile| {
-            company >= 0.5 && f64::from(batch.company) >= 0.7 * company && batch.missing_share() < 0.9
+            let keeps_company = |now: [f32; 2]| f64::from(now[0]) - without >= 0.7 * (with - without);
+            with - without >= 0.5 && batch.company.is_some_and(keeps_company) && batch.missing_share() < 0.9
         };
         let unexplained = |batch: &&ColumnProfile| match is_explained(batch) {
             true => batch.missing_share().min(usual.centre),
@@ -28,6 +29,9 @@ pub(super) fn examine(column: &History, evidence: &mut Evidence) {
         };
         // The share that a column often lacks moves with the mix of rows, and most of all near a half.
         let room = 1.0 + if age < KNOWN { 8.0 } else { 4.0 } * usual.centre * (1.0 - usual.centre);
+        // An instrument that has gaps at all has them in spells.
+        let has_spells = column.in_series && column.batches.iter().any(|past| past.missing > 0);
+        let room = if has_spells { 6.0 * room } else { room };
         if let Some(alone) = Usual::of(column.batches.iter().map(unexplained)) {
             verdict = verdict.max(RISE.grade(alone.change(unexplained(&column.now)) / room, alone.wobble / room, age));
         }
@@ -46,7 +50,7 @@ pub(super) fn examine(column: &History, evidence: &mut Evidence) {
 
 pub(super) fn expected(column: &History) -> String {
     match median(column.batches.iter().map(|past| past.missing_share())) {
-        Some(usual) => format!("{} missing", super::about(usual)),
+        Some(usual) => format!("{} missing", about(usual)),
         None => "anything, since the column is new".to_owned(),
     }
 }

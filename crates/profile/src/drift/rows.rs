@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::words::{counted, number, printable};
 
 use super::Verdict;
-use super::evidence::{Evidence, Symptom, percent, z_of_counts, z_of_shares};
+use super::evidence::{Evidence, Symptom, about, percent, z_of_counts, z_of_shares};
 use super::usual::{Floors, KNOWN, SETTLED, Usual};
 use crate::profile::RowsProfile;
 
+const WEEK: usize = 7;
 const DUPLICATES: Floors = Floors { notice: 0.02, subtle: 0.05, gross: 0.2 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,16 +24,19 @@ pub(super) struct Count {
     rows: u64,
     usual: Option<Usual>,
     age: usize,
+    /// No earlier count is a quarter more than another.
+    is_even: bool,
 }
 
 impl Count {
     pub fn new(rows: u64, past: &VecDeque<u64>) -> Self {
-        Self { rows, usual: Usual::of(past.iter().map(|rows| (*rows as f64).ln_1p())), age: past.len() }
+        let usual = Usual::of(past.iter().map(|rows| (*rows as f64).ln_1p()));
+        let is_even = past.iter().min().zip(past.iter().max()).is_some_and(|(least, most)| most - least <= least / 4);
+        Self { rows, usual, age: past.len(), is_even }
     }
 
-    /// Under a third of the usual: a quiet hour or a few late rows, whose mix is their own.
-    pub fn is_small(&self) -> bool {
-        self.usual.as_ref().is_some_and(|usual| (self.rows as f64).ln_1p() < usual.centre - 3f64.ln())
+    pub fn is_under(&self, share_of_usual: f64) -> bool {
+        (self.rows as f64) < share_of_usual * self.usual_rows() as f64
     }
 
     pub fn expected(&self) -> String {
@@ -44,15 +48,20 @@ impl Count {
         let Some(usual) = &self.usual else { return };
         let change = usual.change((self.rows as f64).ln_1p());
         // The second batch may be the first after a load of history, and the sixth may be the first Saturday.
-        let times: f64 = match self.age {
-            ..3 => f64::INFINITY,
-            _ if looks_back || self.usual_rows() < 50 => f64::INFINITY,
-            _ if change > 0.0 => 9.0,
-            3..7 => 9.0,
-            7..SETTLED => 3.0,
-            _ => 1.75,
+        let times: Option<f64> = match self.age {
+            _ if looks_back || self.usual_rows() < 20 => None,
+            // Small batches may be hours, of which the night's have yet to come.
+            ..24 if self.usual_rows() < 100 => None,
+            ..3 => None,
+            3..WEEK => (self.is_even || self.age >= KNOWN && change < 0.0).then_some(9.0),
+            // Where sizes often halve or double, a large batch means nothing and a small one little.
+            _ if usual.wobble >= 2f64.ln() => (change < 0.0).then_some(9.0),
+            _ if change > 0.0 => Some(9.0),
+            WEEK..SETTLED => Some(3.0),
+            SETTLED.. => Some(1.75),
         };
-        let floors = Floors { notice: 1.4f64.ln(), subtle: times.ln(), gross: times.ln() };
+        let fault = times.map_or(f64::INFINITY, f64::ln);
+        let floors = Floors { notice: 1.4f64.ln(), subtle: fault, gross: fault };
         evidence.test(None, floors.grade(change.abs(), usual.wobble, self.age), || {
             let (rows, usually) = (counted(self.rows, "row"), number(self.usual_rows()));
             let guess = match change < 0.0 {
@@ -75,10 +84,11 @@ impl Count {
 }
 
 pub(super) fn duplicates(now: &RowsProfile, past: &VecDeque<Batch>, evidence: &mut Evidence) {
-    // Rows are equal by chance more often in a larger batch, even if a smaller one happened to show none.
+    // Rows are equal by chance more often in a larger batch, even if the pairs compared so far happened to show none.
+    let pairs: f64 = past.iter().map(|past| past.rows.count as f64 * f64::from(past.rows.seen)).sum();
     let by_chance = |past: &Batch| {
-        let share = f64::from(past.rows.duplicates).max(1.0 / past.rows.count as f64);
-        1.0 - (1.0 - share).powf((now.count as f64 / past.rows.count as f64).max(1.0))
+        let unlike = f64::from(1.0 - past.rows.duplicates).powf((now.count as f64 / past.rows.count as f64).max(1.0));
+        1.0 - unlike.min((-(now.count as f64) / pairs).exp())
     };
     let Some(usual) = Usual::of(past.iter().map(by_chance)) else { return };
     let share = f64::from(now.duplicates);
@@ -89,7 +99,7 @@ pub(super) fn duplicates(now: &RowsProfile, past: &VecDeque<Batch>, evidence: &m
         Symptom {
             z: z_of_shares((share, now.seen.into()), (usual.centre, seen)),
             observed: share,
-            expected: format!("{} duplicates", super::about(usually)),
+            expected: format!("{} duplicates", about(usually)),
             diagnosis: format!(
                 "{} of the rows are copies of others, against {} usually: were rows sent twice?",
                 percent(share),
@@ -121,7 +131,7 @@ pub(super) fn replay(name: &str, now: &RowsProfile, past: &VecDeque<Batch>, evid
         Symptom {
             z: if marks < 8.0 { 0.0 } else { z_of_shares((share, marks), (usual.centre, known)) },
             observed: share,
-            expected: format!("{} of rows seen before", super::about(usual.centre)),
+            expected: format!("{} of rows seen before", about(usual.centre)),
             diagnosis: format!("this batch repeats {which}: about {} of its rows were in `{earlier}`", percent(share)),
         }
     });

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Evidence, Finding, Symptom, Verdict, percent, z_of_counts, z_of_shares};
+use super::evidence::{Evidence, Finding, Symptom, Verdict, about, percent, z_of_counts, z_of_shares};
 use super::push;
 use super::usual::{KNOWN, SETTLED, Usual, median};
 
@@ -36,7 +36,7 @@ impl Share {
         let mut evidence = Evidence::default();
         self.examine(what, part, whole, &mut evidence);
         let found = evidence.weigh().remove(&None);
-        Some(found.unwrap_or_else(|| Finding::usual(Counts(part, whole).share(), super::about(usual))))
+        Some(found.unwrap_or_else(|| Finding::usual(Counts(part, whole).share(), about(usual))))
     }
 
     /// Takes in a run that passed, or that a person accepted.
@@ -90,7 +90,7 @@ impl Counts {
     /// The whole has moved and the part has followed only some of the way, if at all, as an aggregate's does.
     fn lags(&self, part: f64, whole: f64) -> bool {
         let (proportional, slack) = (part * self.1 as f64 / whole, 2.0 * part.sqrt());
-        let is_between = (part.min(proportional) - slack..=part.max(proportional) + slack).contains(&(self.0 as f64));
+        let is_between = (proportional.min(part - slack)..=proportional.max(part + slack)).contains(&(self.0 as f64));
         is_between && (self.1 as f64 / whole).ln().abs() > 0.05
     }
 }
@@ -102,7 +102,7 @@ fn growth(all: &[Counts]) -> Option<Vec<Counts>> {
     let is_new = added.last()?.1 > 0;
     added.retain(|added| added.1 > 0);
     let (past, level) = (&added[..added.len().checked_sub(1)?], all[all.len() - 2].share());
-    let is_in_step = median(past.iter().map(Counts::share))? >= 0.95 * level;
+    let is_in_step = median(past.iter().rev().take(3).map(Counts::share))? >= level - (0.05 * level).max(0.01);
     (is_new && is_in_step && past.len() + 1 >= KNOWN).then_some(added)
 }
 
@@ -137,7 +137,7 @@ fn jump(what: &str, all: &[Counts], evidence: &mut Evidence) {
     evidence.test(None, grade(now.share() - change, now.share()).min(most), || Symptom {
         z: now.z(usual.centre, Counts::total(past).1),
         observed: now.share(),
-        expected: super::about(usual.centre),
+        expected: about(usual.centre),
         diagnosis: format!("{what} is {}, against {} usually", percent(now.share()), percent(usual.centre)),
     });
 }
@@ -155,13 +155,14 @@ fn creep(what: &str, all: &[Counts], evidence: &mut Evidence) {
     let step = median(all.windows(2).map(|pair| (pair[1].share() - pair[0].share()).abs())).unwrap_or(0.0);
     let half = all.len() / 2;
     let is_steady = (level(&all[half..]) - level(&all[..half])) / (to - from) >= 0.2 && (to - from).abs() >= 4.0 * step;
-    // Groups fill up as rows come, so an aggregate's share sinks. A filter that kept nearly all is not one.
-    let is_aggregate = late.lags(early.0 as f64, early.1 as f64) && !(0.9..=1.0).contains(&from);
+    // Groups fill up as rows come, so an aggregate's share sinks. A filter that kept nearly all of a like input is none.
+    let is_filter = (0.9..=1.0).contains(&from) && late.1 / 2 < early.1;
+    let is_aggregate = late.lags(early.0 as f64, early.1 as f64) && !is_filter;
     let verdict = if is_steady && !is_aggregate { grade(from, to).min(grade(from, now)) } else { Verdict::Usual };
     evidence.test(None, verdict.min(Verdict::Unusual), || Symptom {
         z: late.z(early.share(), early.1),
         observed: now,
-        expected: super::about(from),
+        expected: about(from),
         diagnosis: format!("{what} has crept from {} to {}", percent(from), percent(now)),
     });
 }

@@ -7,29 +7,40 @@ use tidegate_core::words::excerpt;
 use super::Verdict;
 use super::evidence::{Evidence, Symptom, z_of_shares};
 use super::history::History;
-use super::usual::{Floors, KNOWN, Usual, wobble};
-use crate::column::ColumnProfile;
+use super::usual::{Floors, KNOWN, SETTLED, Usual, wobble};
+use crate::column::{CATEGORIES, ColumnProfile};
 
-/// As a part of the share that the value did not have.
 const GAIN: Floors = Floors { notice: 0.1, subtle: 0.2, gross: 0.2 };
 const NEW: Floors = Floors { notice: 0.02, subtle: 0.12, gross: 0.12 };
 /// The least usual share of a category whose absence is a fault.
 const COMMON: f64 = 0.07;
+/// Fewer values than this have no shares worth the name.
+const LEAST_SEEN: u32 = 10;
+pub(super) const STAND_IN: &str = ": a stand-in for missing values?";
 
 pub(super) fn examine(column: &History, evidence: &mut Evidence) {
-    if column.now.seen < 10 || column.past.is_empty() {
+    if column.now.seen < LEAST_SEEN || column.past.is_empty() {
         return;
     }
     if !column.now.private {
         let shares = Shares::of(column);
         respelt(column, &shares, evidence);
+        alien(column, evidence);
         if column.is_label() {
             label(column, &shares, evidence);
-        } else if !column.is_restless() {
-            mix(column, &shares, evidence);
+        } else if !column.is_restless()
+            && !column.is_counter()
+            && let Some(mix) = Mix::of(column, &shares)
+        {
+            mix.examine(column, evidence);
         }
     }
-    commonest(column, evidence);
+    if !column.may_rest() && (column.now.commonest < 1.0 || column.age() >= KNOWN) {
+        let most = if column.age() >= KNOWN { Verdict::Fault } else { Verdict::Unusual };
+        commonest(column, STAND_IN, evidence, |gain, usual| {
+            grade_gain(gain, usual.centre, usual.wobble, column.age()).min(most)
+        });
+    }
 }
 
 /// The share of each listed value in each earlier batch; 0 where it was not listed.
@@ -46,14 +57,15 @@ impl<'a> Shares<'a> {
         Self(shares.into_iter().collect())
     }
 
+    /// Once there are habits, a value that one batch had is still new: that batch may be an accepted fault.
+    fn is_known(&self, value: &str) -> bool {
+        self.0.get(value).is_some_and(|shares| self.listings(value) > usize::from(shares.len() >= KNOWN))
+    }
+
     /// In how many batches the value was listed.
     fn listings(&self, value: &str) -> usize {
         self.0.get(value).map_or(0, |shares| shares.iter().filter(|share| **share > 0.0).count())
     }
-}
-
-fn listed(batch: &ColumnProfile, value: &str) -> Option<f64> {
-    batch.values.iter().find(|(listed, _)| listed == value).map(|(_, share)| (*share).into())
 }
 
 fn is(value: &str) -> String {
@@ -63,12 +75,12 @@ fn is(value: &str) -> String {
 /// A known category in other letter case, padding or punctuation. This needs no habits, so it never waits.
 fn respelt(column: &History, shares: &Shares, evidence: &mut Evidence) {
     let letters = |value: &str| value.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
-    let is_known = |value: &str| shares.listings(value) > usize::from(column.past.len() >= KNOWN);
-    for (value, share) in column.now.values.iter().filter(|(value, _)| column.now.form.is_some() && !is_known(value)) {
+    let is_new = |(value, _): &&(String, f32)| column.now.form.is_some() && !shares.is_known(value);
+    for (value, share) in column.now.values.iter().filter(is_new) {
         let (share, plain) = (f64::from(*share), letters(value));
-        // `A-` is not `A+` respelt: the old spelling must have made way, and digits move their point with meaning.
-        let has_made_way = |old: &str| listed(column.now, old).is_none() || !value.ends_with(['+', '-']);
-        let is_same = |old: &&&str| is_known(old) && letters(old) == plain && has_made_way(old);
+        // `A-` beside `A+` is another grade, and `-5` is not `5` respelt.
+        let is_grade = |old: &str| value.ends_with(['+', '-']) && column.now.share_of(old).is_some();
+        let is_same = |old: &&&str| shares.is_known(old) && letters(old) == plain && !is_grade(old);
         if share >= NEW.gross
             && plain.contains(char::is_alphabetic)
             && let Some(old) = shares.0.keys().find(is_same)
@@ -80,71 +92,130 @@ fn respelt(column: &History, shares: &Shares, evidence: &mut Evidence) {
     }
 }
 
-/// A label may take any new value, as a month does. One that has never changed should not be mixed with another.
-fn label(column: &History, shares: &Shares, evidence: &mut Evidence) {
-    let fixed = shares.0.iter().find(|(_, shares)| shares.iter().filter(|share| **share < 0.98).count() <= 1);
-    let Some((fixed, _)) = fixed.filter(|_| column.age() >= KNOWN) else { return };
-    let Some((value, share)) = column.now.values.iter().find(|(value, _)| value != fixed) else { return };
-    // A batch that spans midnight holds two days, or months or years. The later is never 0 or less, nor without digits.
-    let is_calendar = |value: &str| match &column.now.numbers {
-        Some(_) => value != "0" && !value.starts_with('-') || *fixed == "0" || *fixed == "23",
-        None => value.contains(|letter: char| letter.is_ascii_digit()),
-    };
-    let is_mixed = listed(column.now, fixed).is_some();
-    let verdict = NEW.grade((*share).into(), 0.0, column.age());
-    let most = if is_mixed && !is_calendar(value) { Verdict::Fault } else { Verdict::Unusual };
-    evidence.test(Some(column.at), verdict.min(most), || column.share_symptom((*share).into(), 0.0, &is(value), ""));
+/// A number far outside all that has been seen fills many rows, as -999 does. The rest are as they were.
+fn alien(column: &History, evidence: &mut Evidence) {
+    let Some(now) = column.now.numbers.as_ref().filter(|_| column.age() >= KNOWN && !column.is_label()) else { return };
+    let second = |mut ends: Vec<f64>| *ends.select_nth_unstable_by(1, f64::total_cmp).1;
+    let low = second(column.numbers().map(|past| past.quantiles[0]).collect());
+    let high = -second(column.numbers().map(|past| -past.quantiles[4]).collect());
+    let is_far = |number: f64| high > low && (low - number).max(number - high) > 2.0 * (high - low);
+    let is_alien = |(value, share): &&(String, f32)| f64::from(*share) >= NEW.gross && value.parse().is_ok_and(is_far);
+    let rest_is_usual = !now.quantiles.into_iter().all(is_far);
+    if let Some((value, share)) = column.now.values.iter().find(is_alien).filter(|_| rest_is_usual) {
+        let symptom = || column.share_symptom((*share).into(), 0.0, &is(value), STAND_IN);
+        evidence.test(Some(column.at), Verdict::Fault, symptom);
+    }
 }
 
-/// The shares of the values of a column whose batches are alike.
-fn mix(column: &History, shares: &Shares, evidence: &mut Evidence) {
-    let (now, age) = (column.now, column.age());
-    let most = if age >= KNOWN { Verdict::Fault } else { Verdict::Unusual };
-    // Where one value's share has swung, any other's may.
-    let mut swings = vec![0.0; column.past.len()];
-    let mut usuals = BTreeMap::new();
-    for (value, shares) in &shares.0 {
-        let at_most = || shares.iter().zip(&column.past).map(|(share, past)| share.max(past.unlisted.into()));
-        let Some(usual) = Usual::of(at_most()) else { continue };
-        swings.iter_mut().zip(at_most()).for_each(|(swing, share)| *swing = (share - usual.centre).abs().max(*swing));
-        usuals.insert(*value, usual);
-    }
-    let swing = wobble(swings.into_iter());
-    let Some(unlisted) = column.usual(|past| Some(past.unlisted.into())) else { return };
+/// A label may take any new value. One that has never changed should not be mixed with another.
+fn label(column: &History, shares: &Shares, evidence: &mut Evidence) {
+    let lapses = |shares: &[f64]| shares.iter().filter(|share| **share < 0.98).count();
+    let fixed = shares.0.iter().find(|(_, shares)| lapses(shares) <= usize::from(shares.len() >= KNOWN));
+    let Some((fixed, _)) = fixed else { return };
+    let Some((value, share)) = column.now.values.iter().find(|(value, _)| value != fixed) else { return };
+    // The parts of a date change by themselves, and a batch that spans midnight holds two of each.
+    let is_calendar = match (value.parse::<f64>(), fixed.parse::<f64>()) {
+        (Ok(new), Ok(old)) if column.now.numbers.is_some() => old >= 1.0 && new >= 1.0 && (new > old || new == 1.0),
+        _ => [value, *fixed].iter().all(|text| text.contains(|letter: char| letter.is_ascii_digit())),
+    };
+    let most = match (column.now.share_of(fixed).is_some(), column.age() >= KNOWN) {
+        _ if is_calendar => Verdict::Usual,
+        (true, true) => Verdict::Fault,
+        (false, false) => Verdict::Usual,
+        _ => Verdict::Unusual,
+    };
+    let verdict = NEW.grade((*share).into(), 0.0, column.age()).min(most);
+    evidence.test(Some(column.at), verdict, || column.share_symptom((*share).into(), 0.0, &is(value), ""));
+}
 
-    for (value, share) in &now.values {
-        let (share, usual) = (f64::from(*share), usuals.get(value.as_str()).unwrap_or(&unlisted));
-        let (gain, room) = (usual.change(share), (1.0 - usual.centre).max(0.5));
-        let is_new = shares.listings(value) <= usize::from(age >= KNOWN) && usual.centre < 0.03;
-        let mut verdict = GAIN.grade(gain / room, swing / room, age);
-        if is_new && now.numbers.is_none() {
-            verdict = verdict.max(NEW.grade(gain, swing, age));
+/// What is usual for the share of each value, in a column whose batches are alike.
+struct Mix<'a> {
+    shares: &'a Shares<'a>,
+    /// Of the values that are often listed, and of any other.
+    usuals: BTreeMap<&'a str, Usual>,
+    unlisted: Usual,
+    /// The wobble of whichever share moved most in each batch: where one value's has swung, any other's may.
+    swing: f64,
+    /// The wobble of the largest share that a newcomer took in each batch.
+    arrival: f64,
+    /// The gravest verdict that the column's habits can support.
+    most: Verdict,
+}
+
+impl<'a> Mix<'a> {
+    fn of(column: &History, shares: &'a Shares<'a>) -> Option<Self> {
+        let unlisted = column.usual(|past| Some(past.unlisted.into()))?;
+        let (mut swings, mut arrivals) = (vec![0.0; column.past.len()], vec![0.0; column.past.len()]);
+        let mut usuals = BTreeMap::new();
+        for (value, past) in &shares.0 {
+            let at_most = || past.iter().zip(&column.past).map(|(share, past)| share.max(past.unlisted.into()));
+            let usual = if 3 * shares.listings(value) >= past.len() { Usual::of(at_most()) } else { None };
+            let centre = usual.as_ref().unwrap_or(&unlisted).centre;
+            swings.iter_mut().zip(at_most()).for_each(|(swing, share)| *swing = (share - centre).abs().max(*swing));
+            if let Some(first @ 1..) = past.iter().position(|share| *share > 0.0) {
+                arrivals[first] = past[first].max(arrivals[first]);
+            }
+            usuals.extend(usual.map(|usual| (*value, usual)));
         }
-        if gain >= (0.6 * usual.centre).max(usual.wobble).max(0.005) {
+        let (swing, arrival) = (wobble(swings.into_iter()), wobble(arrivals.into_iter()));
+        let most = if column.age() >= KNOWN && !column.may_rest() { Verdict::Fault } else { Verdict::Unusual };
+        Some(Self { shares, usuals, unlisted, swing, arrival, most })
+    }
+
+    /// A newcomer explains a loss, and a loss explains the gains of the rest.
+    fn examine(&self, column: &History, evidence: &mut Evidence) {
+        let is_new = |(value, _): &&(String, f32)| !self.shares.is_known(value);
+        let (new, known): (Vec<_>, Vec<_>) = column.now.values.iter().partition(is_new);
+        new.into_iter().for_each(|(value, share)| self.gain(column, value, (*share).into(), evidence));
+        self.usuals.iter().for_each(|(value, usual)| self.loss(column, value, usual, evidence));
+        known.into_iter().for_each(|(value, share)| self.gain(column, value, (*share).into(), evidence));
+    }
+
+    fn gain(&self, column: &History, value: &str, share: f64, evidence: &mut Evidence) {
+        let (now, age) = (column.now, column.age());
+        let (usual, wobble) =
+            self.usuals.get(value).map_or((&self.unlisted, self.arrival), |usual| (usual, usual.wobble));
+        let gain = usual.change(share);
+        let is_new = now.numbers.is_none() && !self.shares.is_known(value) && share >= 4.0 * usual.centre;
+        let mut verdict = grade_gain(gain, usual.centre, self.swing, age);
+        if is_new {
+            verdict = verdict.max(NEW.grade(gain, self.arrival.max(self.swing / 2.0), age));
+        }
+        // A share that has doubled is often measured at less.
+        let is_category = now.numbers.is_none() || now.distinct as usize <= CATEGORIES && !column.may_rest();
+        if is_category && gain >= (0.6 * usual.centre).max(wobble).max(0.005) {
             verdict = verdict.max(Verdict::Unusual);
         }
-        evidence.test(Some(column.at), verdict.min(most), || {
-            let guess = if is_new { ": a new category, or a stand-in for missing values?" } else { "" };
-            column
-                .share_symptom(share, if is_new { 0.0 } else { usual.centre }, &is(value), guess)
-                .no_surer_than(z_of_shares((share, now.seen.into()), (usual.centre, column.seen())))
+        evidence.test(Some(column.at), verdict.min(self.most), || {
+            let symptom = column.share_symptom(share, usual.centre, &is(value), "");
+            let guess = ": a new category, or a stand-in for missing values?";
+            if is_new {
+                Symptom { z: symptom.z, ..column.share_symptom(share, 0.0, &is(value), guess) }
+            } else {
+                symptom
+            }
         });
     }
-    for (value, usual) in usuals.iter().filter(|(value, _)| 2 * shares.listings(value) > column.past.len()) {
-        let share = listed(now, value).unwrap_or(now.unlisted.into());
-        let loss = -usual.change(share);
-        let lows = shares.0[value].iter().filter(|share| **share < usual.centre / 3.0).count();
-        let is_gone = listed(now, value).is_none() && share <= usual.centre / 4.0 && usual.centre >= COMMON;
-        let verdict = if is_gone && lows <= column.past.len() / 14 && now.numbers.is_none() {
-            most
-        } else if loss >= (usual.centre / 2.0).max(usual.wobble).max(0.02) {
+
+    fn loss(&self, column: &History, value: &str, usual: &Usual, evidence: &mut Evidence) {
+        let (listed, batches) = (column.now.share_of(value), column.past.len());
+        if 2 * self.shares.listings(value) <= batches {
+            return;
+        }
+        let share = listed.unwrap_or(column.now.unlisted.into());
+        let lapses = self.shares.0[value].iter().filter(|share| **share < usual.centre / 3.0).count();
+        let is_gone = listed.is_none() && share <= usual.centre / 4.0 && usual.centre >= COMMON;
+        let verdict = if is_gone && lapses <= batches / SETTLED && column.now.numbers.is_none() {
+            self.most
+        } else if -usual.change(share) >= (usual.centre / 2.0).max(usual.wobble).max(0.02) {
             Verdict::Unusual
         } else {
             Verdict::Usual
         };
         evidence.test(Some(column.at), verdict, || {
-            let mut symptom = column.share_symptom(share, usual.centre, &is(value), ": has a part not arrived?");
-            if share > 0.0 && listed(now, value).is_none() {
+            let guess = if is_gone { ": has a part not arrived?" } else { "" };
+            let mut symptom = column.share_symptom(share, usual.centre, &is(value), guess);
+            if share > 0.0 && listed.is_none() {
                 symptom.diagnosis.insert_str(0, "at most ");
             }
             symptom
@@ -152,32 +223,36 @@ fn mix(column: &History, shares: &Shares, evidence: &mut Evidence) {
     }
 }
 
-/// One value, whichever it is, fills the column. This needs no values, so it guards private columns and ids too.
-fn commonest(column: &History, evidence: &mut Evidence) {
+/// A gain counts as a part of the share that the value did not have, but is a fault only from 16 points.
+fn grade_gain(gain: f64, usual: f64, wobble: f64, age: usize) -> Verdict {
+    let room = (1.0 - usual).max(0.8);
+    GAIN.grade(gain / room, wobble / room, age)
+}
+
+/// Every value is the same. It waits, since after a load of history the first daily batch has one day in it.
+pub(super) fn stuck(column: &History, evidence: &mut Evidence) {
+    if column.now.commonest == 1.0 && column.age() >= KNOWN {
+        commonest(column, ": is it stuck?", evidence, |gain, usual| {
+            if gain >= (1.5 * usual.wobble).max(0.07) { Verdict::Fault } else { Verdict::Usual }
+        });
+    }
+}
+
+/// Tests the share of the commonest value, whichever it is. This needs no values, so it guards private columns too.
+fn commonest(column: &History, guess: &str, evidence: &mut Evidence, grade: impl Fn(f64, &Usual) -> Verdict) {
     // The first of a value is no repeat, which matters in a small batch.
     let repeats = |batch: &ColumnProfile| {
         let seen = f64::from(batch.seen);
         (seen > 1.0).then(|| ((f64::from(batch.commonest) * seen - 1.0) / (seen - 1.0)).max(0.0))
     };
     let Some((now, usual)) = repeats(column.now).zip(column.usual(repeats)) else { return };
-    let (gain, room) = (usual.change(now), (1.0 - usual.centre).max(0.5));
-    let is_stuck = now == 1.0 && gain >= (1.5 * usual.wobble).max(0.07);
-    let verdict = match column.age() {
-        ..KNOWN => Verdict::Usual,
-        _ if is_stuck => Verdict::Fault,
-        age => GAIN.grade(gain / room, usual.wobble / room, age),
-    };
+    let verdict = if column.now.seen >= LEAST_SEEN { grade(usual.change(now), &usual) } else { Verdict::Usual };
     evidence.test(Some(column.at), verdict, || {
         let value = column.now.values.first().map_or(String::new(), |(value, _)| format!(", `{}`", excerpt(value)));
-        let guess = if is_stuck { ": is it stuck?" } else { ": a stand-in for missing values?" };
-        column
-            .share_symptom(column.now.commonest.into(), usual.centre, &format!("is its commonest value{value}"), guess)
-            .no_surer_than(z_of_shares((now, f64::from(column.now.seen) - 1.0), (usual.centre, column.seen())))
+        let what = format!("is its commonest value{value}");
+        Symptom {
+            z: z_of_shares((now, f64::from(column.now.seen) - 1.0), (usual.centre, column.seen())),
+            ..column.share_symptom(column.now.commonest.into(), usual.centre, &what, guess)
+        }
     });
-}
-
-impl Symptom {
-    fn no_surer_than(self, z: f64) -> Self {
-        Self { z: self.z.min(z), ..self }
-    }
 }
