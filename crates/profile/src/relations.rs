@@ -5,9 +5,10 @@
 use crate::column::{ColumnProfile, rounded};
 use crate::sample::{Cells, Rows};
 
-/// A bond is sought among this many of the following columns, in this many words of 64 rows.
+/// A bond is sought among this many of the following columns, in this many rows.
 const NEIGHBOURS: usize = 24;
-const WORDS: usize = 8;
+pub(crate) const BOND_ROWS: usize = 512;
+const WORDS: usize = BOND_ROWS / 64;
 
 /// Fills in [`ColumnProfile::company`].
 pub(crate) fn find_company(sample: &Rows, columns: &mut [ColumnProfile]) {
@@ -61,7 +62,7 @@ struct Halves {
 impl Halves {
     fn of(cells: &[f64], median: f64) -> Self {
         let mut halves = Self::default();
-        for (row, value) in cells.iter().take(64 * WORDS).enumerate() {
+        for (row, value) in cells.iter().take(BOND_ROWS).enumerate() {
             halves.present[row / 64] |= u64::from(!value.is_nan()) << (row % 64);
             halves.high[row / 64] |= u64::from(*value > median) << (row % 64);
         }

@@ -188,7 +188,8 @@ fn tail(column: &History, now: &Numbers, evidence: &mut Evidence) {
             observed: times,
             expected: format!("a longer reach {other} the median"),
             diagnosis: format!(
-                "`{name}` reaches {} times as far {side} its median as {other}, the reverse of usual: a change of sign?",
+                "`{name}` reaches {} times as far {side} its median as {other}, the reverse of usual: \
+                 a change of sign?",
                 factor(times)
             ),
         }

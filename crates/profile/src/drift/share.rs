@@ -155,7 +155,7 @@ fn creep(what: &str, all: &[Counts], evidence: &mut Evidence) {
     let step = median(all.windows(2).map(|pair| (pair[1].share() - pair[0].share()).abs())).unwrap_or(0.0);
     let half = all.len() / 2;
     let is_steady = (level(&all[half..]) - level(&all[..half])) / (to - from) >= 0.2 && (to - from).abs() >= 4.0 * step;
-    // Groups fill up as rows come, so an aggregate's share sinks. A filter that kept nearly all of a like input is none.
+    // Groups fill up as rows come, so an aggregate's share sinks. What kept nearly all of a like input is a filter.
     let is_filter = (0.9..=1.0).contains(&from) && late.1 / 2 < early.1;
     let is_aggregate = late.lags(early.0 as f64, early.1 as f64) && !is_filter;
     let verdict = if is_steady && !is_aggregate { grade(from, to).min(grade(from, now)) } else { Verdict::Usual };

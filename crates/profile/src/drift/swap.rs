@@ -4,6 +4,7 @@ use super::Verdict;
 use super::evidence::{Evidence, Symptom, about, percent, z_of_shares};
 use super::history::{History, odds};
 use super::usual::{KNOWN, SETTLED};
+use crate::relations::BOND_ROWS;
 
 /// The least distance from its own past at which a column has moved, once its habits are known.
 const MOVED: f64 = 0.25;
@@ -39,7 +40,8 @@ pub(super) fn examine(columns: &[History], evidence: &mut Evidence) {
                 observed: 1.0 - own,
                 expected: format!("{} like its past", about(1.0 - a.stride())),
                 diagnosis: format!(
-                    "`{first}` and `{second}` look swapped: `{}` is {own_fit} like its own past and {other_fit} like that of `{}`",
+                    "`{first}` and `{second}` look swapped: `{}` is {own_fit} like its own past \
+                     and {other_fit} like that of `{}`",
                     a.name, b.name
                 ),
             }
@@ -62,14 +64,16 @@ pub(super) fn shuffled(column: &History, evidence: &mut Evidence) {
     let Some(now) = column.now.bond.filter(|_| column.age_of(bonds) >= SETTLED) else { return };
     let Some(usual) = column.usual(|past| past.bond.map(f64::from)) else { return };
     let (now, name) = (f64::from(now), column.name);
+    // A correlation of r means that two columns agree in (1 + r) / 2 of the rows.
+    let (agreeing, rows) = (|r: f64| (1.0 + r) / 2.0, column.now.seen.min(BOND_ROWS as u32));
     let is_broken = usual.centre >= 0.5 && -usual.change(now) >= (0.6 * usual.centre).max(2.0 * usual.wobble);
     evidence.test(Some(column.at), if is_broken { Verdict::Fault } else { Verdict::Usual }, || Symptom {
-        // A correlation of r means that the two agree in (1 + r) / 2 of the rows.
-        z: z_of_shares(((1.0 + now) / 2.0, column.now.seen.min(512).into()), ((1.0 + usual.centre) / 2.0, column.seen())),
+        z: z_of_shares((agreeing(now), rows.into()), (agreeing(usual.centre), column.seen())),
         observed: now,
         expected: format!("a correlation of about {:.2}", usual.centre),
         diagnosis: format!(
-            "`{name}` has a correlation of {now:.2} at most with other columns, against {:.2} usually: is one out of step with its rows?",
+            "`{name}` has a correlation of {now:.2} at most with other columns, against {:.2} usually: \
+             is one out of step with its rows?",
             usual.centre
         ),
     });
