@@ -118,8 +118,8 @@ impl<'a> Walk<'a> {
 /// The branches of a union, or the one type that is not one, with names replaced by what they name.
 fn variants<'a>(schema: &'a Schema, names: &NamesRef<'a>) -> Vec<&'a Schema> {
     let branches = if let Schema::Union(union) = schema { union.variants() } else { std::slice::from_ref(schema) };
-    let resolve = |branch| match branch {
-        &Schema::Ref { ref name } => names.get(name).copied().unwrap_or(branch),
+    let resolve = |branch: &'a Schema| match branch {
+        Schema::Ref { name } => names.get(name).copied().unwrap_or(branch),
         _ => branch,
     };
     branches.iter().map(resolve).collect()

@@ -3,7 +3,7 @@
 //! Invariant: a guarantee is called kept only when that can be shown, so a doubt reads as a breaking change.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, BinaryOperator as Op, Expr};
@@ -172,7 +172,7 @@ pub fn compare(old: &[Promise], new: &[Promise], deprecated: impl Fn(&str) -> bo
     let stricter = Breaks { old_readers: false, new_readers: true };
     said.extend(gained.iter().map(|now| (now.column(), format!("now promises `{}`", now.says), stricter)));
     // A key repeats what `required` may have said already.
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for (column, what, breaks) in said {
         if seen.insert((column, what.clone())) {
             out.add(&path(outer, column), what, breaks);
@@ -212,6 +212,12 @@ fn range(tree: &Expr) -> Option<(&Expr, Edge, Edge)> {
     let (bottom, top) = ((f64::NEG_INFINITY, 0), (f64::INFINITY, 0));
     match tree {
         Expr::Between { expr, negated: false, low, high } => Some((expr, (number(low)?, 0), (number(high)?, 0))),
+        Expr::BinaryOp { left, op: Op::And, right } => match (range(left)?, range(right)?) {
+            ((subject, low, above), (same, below, high)) if subject == same && (below, above) == (bottom, top) => {
+                Some((subject, low, high))
+            }
+            _ => None,
+        },
         Expr::BinaryOp { left, op, right } => match (op, number(right)?) {
             (Op::Eq, limit) => Some((left, (limit, 0), (limit, 0))),
             (Op::GtEq, limit) => Some((left, (limit, 0), top)),

@@ -93,9 +93,11 @@ impl Draft {
         lines
             .extend(key.map(|(name, sure)| format!("{}key: {}", if sure { "" } else { "# maybe " }, yaml::text(name))));
         lines.push("columns:".to_owned());
+        let has_gaps = self.columns.iter().any(|(_, seen)| (1..self.rows).contains(&seen.present));
         for (column, seen) in &self.columns {
             let (mut rules, mut guesses) = (Map::new(), Vec::new());
-            for Finding { key, value, sure } in self.findings(column, seen, key == Some((&column.name, true))) {
+            let is_key = key == Some((&column.name, true));
+            for Finding { key, value, sure } in self.findings(column, seen, is_key, has_gaps) {
                 match sure {
                     true => drop(rules.insert(key.to_owned(), value)),
                     false => guesses.push(yaml::entry(key, &value)),
@@ -120,7 +122,7 @@ impl Draft {
         judged.min_by_key(|(name, sure)| (!sure, !is_identifier(name)))
     }
 
-    fn findings(&self, Column { name, kind }: &Column, seen: &Seen, is_key: bool) -> Vec<Finding> {
+    fn findings(&self, Column { name, kind }: &Column, seen: &Seen, is_key: bool, has_gaps: bool) -> Vec<Finding> {
         let mut found = Vec::new();
         let mut find = |key, value, sure| found.push(Finding { key, value, sure });
         if seen.present == 0 {
@@ -131,7 +133,8 @@ impl Draft {
             find("type", json!(kind.to_string()), true);
         }
         if seen.present == self.rows && !is_key {
-            find("required", json!(true), enough);
+            // Where some columns have blanks, the others may be full by luck.
+            find("required", json!(true), enough && (!has_gaps || is_identifier(name)));
         }
         let mut words = name.rsplit('_').skip_while(|word| ["address", "number", "no"].contains(word));
         let named_contact =

@@ -8,8 +8,8 @@ mod query;
 mod sheet;
 mod sql;
 
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tidegate_core::Column;
 use tidegate_project::{Line, Problem};
@@ -28,7 +28,9 @@ type Settings = Map<String, Value>;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Document {
     api_version: String,
+    #[serde(deserialize_with = "or_default")]
     pub schema: Vec<Element>,
+    #[serde(deserialize_with = "or_default")]
     sla_properties: Vec<Settings>,
     sla_default_element: Option<String>,
     #[serde(flatten)]
@@ -44,16 +46,25 @@ pub(crate) struct Element {
     description: Option<String>,
     pub logical_type: Option<String>,
     physical_type: Option<String>,
+    #[serde(deserialize_with = "or_default")]
     logical_type_options: Settings,
+    #[serde(deserialize_with = "or_default")]
     required: bool,
+    #[serde(deserialize_with = "or_default")]
     unique: bool,
+    #[serde(deserialize_with = "or_default")]
     primary_key: bool,
     primary_key_position: Option<i64>,
     classification: Option<String>,
+    #[serde(deserialize_with = "or_default")]
     tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     custom_properties: Vec<Settings>,
+    #[serde(deserialize_with = "or_default")]
     relationships: Vec<Settings>,
+    #[serde(deserialize_with = "or_default")]
     quality: Vec<Settings>,
+    #[serde(deserialize_with = "or_default")]
     pub properties: Vec<Element>,
     items: Option<Box<Element>>,
     #[serde(flatten)]
@@ -110,6 +121,11 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         Line(error.location().map_or(0, |place| place.line() as u32))
             .problem(format!("this is not a valid ODCS contract: {said}"))
     })
+}
+
+/// A key with nothing after it counts as absent.
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 fn word<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {

@@ -1,6 +1,6 @@
 //! `quality` rules: a rule of the column where one says the same, and else a condition on the whole table.
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::import::column_called;
 use super::sheet::{Sheet, Taken, listed};
@@ -26,7 +26,7 @@ struct Metric {
 }
 
 pub fn read(sheet: &mut Sheet, table: &Element, column: Option<&str>, rule: &Settings) -> Taken {
-    let (label, metric, may_be_percent) = match (word(rule, "type"), word(rule, "metric").or(word(rule, "rule"))) {
+    let (label, metric, is_library) = match (word(rule, "type"), word(rule, "metric").or(word(rule, "rule"))) {
         (Some("custom"), _) => return read_custom(sheet, column, rule),
         (Some("sql"), _) => {
             let sql = query::aggregate(word(rule, "query").unwrap_or_default(), table, column)?;
@@ -35,7 +35,7 @@ pub fn read(sheet: &mut Sheet, table: &Element, column: Option<&str>, rule: &Set
         (None | Some("library"), Some(name)) => (name, library(sheet, table, column, name, rule)?, true),
         _ => return Err("it is written for people to read".to_owned()),
     };
-    let percent = match word(rule, "unit").filter(|_| may_be_percent) {
+    let percent = match word(rule, "unit").filter(|_| is_library) {
         None | Some("rows") => false,
         Some("percent" | "%") if label != "rowCount" => true,
         Some(unit) => return Err(format!("`{label}` cannot be measured in `{unit}`")),
@@ -43,7 +43,7 @@ pub fn read(sheet: &mut Sheet, table: &Element, column: Option<&str>, rule: &Set
     let mut limits = comparisons(rule)?;
     // In 3.0 a list of valid values needed no operator.
     if limits.is_empty() && rule.contains_key("validValues") {
-        limits.push(("=", "0".to_owned()));
+        limits.push(("=", vec![0.into()]));
     }
     let mut grading = Settings::new();
     if word(rule, "severity").is_some_and(|level| ["info", "warn", "warning"].contains(&&*level.to_lowercase())) {
@@ -57,7 +57,8 @@ pub fn read(sheet: &mut Sheet, table: &Element, column: Option<&str>, rule: &Set
         return Ok(());
     }
     let observed = if percent { format!("100.0 * ({}) / greatest(count(*), 1)", metric.sql) } else { metric.sql };
-    let conditions: Vec<_> = limits.iter().map(|(sign, limit)| format!("{observed} {sign} {limit}")).collect();
+    let is_count = is_library && !percent;
+    let conditions: Vec<_> = limits.iter().map(|(sign, limit)| condition(&observed, sign, limit, is_count)).collect();
     if conditions.is_empty() {
         return Err("it has no operator, such as `mustBe`".to_owned());
     }
@@ -118,30 +119,43 @@ fn library(sheet: &Sheet, table: &Element, column: Option<&str>, metric: &str, r
     })
 }
 
-/// Each operator of a rule, and what it compares with, as SQL.
-fn comparisons(rule: &Settings) -> Taken<Vec<(&'static str, String)>> {
+/// Each operator of a rule, and the one or two numbers that it compares with.
+fn comparisons(rule: &Settings) -> Taken<Vec<(&'static str, Vec<Number>)>> {
     let operators = rule.iter().filter(|(key, _)| key.starts_with("must"));
     let comparison = |(key, value): (&String, &Value)| {
         let known = OPERATORS.iter().find(|(name, _)| name == key);
         let sign = known.ok_or_else(|| format!("`{key}` is not an operator"))?.1;
         match (sign.ends_with("between"), listed(value)) {
-            (false, [Value::Number(limit)]) => Ok((sign, limit.to_string())),
-            (true, [Value::Number(low), Value::Number(high)]) => Ok((sign, format!("{low} and {high}"))),
+            (false, [Value::Number(limit)]) => Ok((sign, vec![limit.clone()])),
+            (true, [Value::Number(low), Value::Number(high)]) => Ok((sign, vec![low.clone(), high.clone()])),
             (two, _) => Err(format!("`{key}` needs {}", if two { "two numbers" } else { "a number" })),
         }
     };
     operators.map(comparison).collect()
 }
 
+/// The standard's "between" leaves out both ends, where SQL's takes them in.
+fn condition(observed: &str, sign: &str, limits: &[Number], is_count: bool) -> String {
+    let [low, high] = limits else {
+        return limits.iter().map(|limit| format!("{observed} {sign} {limit}")).collect();
+    };
+    match (low.as_i64().zip(high.as_i64()).filter(|_| is_count), sign) {
+        // One comparison lets the check report the count that it saw.
+        (Some((low, high)), _) => format!("{observed} {sign} {} and {}", low.saturating_add(1), high.saturating_sub(1)),
+        (None, "between") => format!("{observed} > {low} and {observed} < {high}"),
+        (None, _) => format!("({observed} <= {low} or {observed} >= {high})"),
+    }
+}
+
 /// A column's rule can say "none" and "at most this share".
 fn column_rule(
     (key, value): (&'static str, Value),
-    limits: &[(&str, String)],
+    limits: &[(&str, Vec<Number>)],
     percent: bool,
     grading: &Settings,
 ) -> Option<(&'static str, Value)> {
     let [(sign, limit)] = limits else { return None };
-    let limit: f64 = limit.parse().ok()?;
+    let limit = limit.first()?.as_f64()?;
     let share = Value::from(shifted(limit, -2));
     let (key, value, tolerate) = match (*sign, key) {
         ("<=", "required") if percent => ("max_null", share, None),
