@@ -17,11 +17,16 @@ pub enum Origin {
     Nested,
 }
 
-pub trait Cells {
+pub trait Cells: Copy {
     fn len(&self) -> usize;
 
     /// The bytes from the cell's start on, and how many of them are the cell, with any quotes and padding.
     fn raw(&self, row: usize) -> (&[u8], usize);
+
+    /// What a [raw](Cells::raw) cell has between its outer quotes, if the format has quotes and the cell has them.
+    fn within_quotes<'a>(&self, _tail: &'a [u8], _len: usize) -> Option<(&'a [u8], usize)> {
+        None
+    }
 
     /// The cell without its quotes and padding, in UTF-8. None if its quotes are broken.
     fn text(&self, row: usize) -> Option<Cow<'_, [u8]>>;
@@ -44,7 +49,7 @@ impl Texts {
         if row < self.cells.len() {
             return false;
         }
-        self.cells.resize(row, Default::default());
+        self.cells.resize(row, (self.bytes.len(), 0, Origin::Text));
         self.cells.push((self.bytes.len(), text.len(), origin));
         self.bytes.extend_from_slice(text.as_bytes());
         true
@@ -61,6 +66,7 @@ impl Texts {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Placed<'a> {
     texts: &'a Texts,
     places: &'a [Option<Place>],

@@ -15,6 +15,7 @@ use arrow::datatypes::{
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde_json::Value as Json;
 use tidegate_core::{Type, Zone, conform};
+use wide::u8x16;
 
 use crate::cells::{Cells, Origin, Texts};
 use crate::fault::{Flaw, Place, Stop};
@@ -72,7 +73,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn extend(&mut self, cells: &impl Cells) {
+    pub fn extend(&mut self, cells: impl Cells) {
         let notes = &mut self.notes;
         let Rule { style, zone, basis, .. } = notes.rule;
         let mark = style.mark.unwrap_or(b'.');
@@ -80,9 +81,16 @@ impl<'a> Builder<'a> {
         let number =
             |notes: &mut Notes, text: &str, origin| notes.value(text, origin).number(style, basis == Basis::Declared);
         match &mut self.values {
-            Values::Int(values) => fill(values, notes, cells, plain::int, |notes, text, origin| {
-                number(notes, text, origin)?.int().ok_or(Refusal::Misfit)
-            }),
+            Values::Int(values) => fill(
+                values,
+                notes,
+                cells,
+                // A function passed by name is called through a shim that is not inlined.
+                #[expect(clippy::redundant_closure)]
+                #[inline(always)]
+                |tail, len| plain::int(tail, len),
+                |notes, text, origin| number(notes, text, origin)?.int().ok_or(Refusal::Misfit),
+            ),
             Values::Float(values) => fill(
                 values,
                 notes,
@@ -93,7 +101,7 @@ impl<'a> Builder<'a> {
                     Some((fixed.float(&tail[..len])?, fixed.signs))
                 },
                 |notes, text, origin| match text.eq_ignore_ascii_case("nan") {
-                    true if basis == Basis::Declared || origin == Origin::Typed => Ok(f64::NAN),
+                    true if basis == Basis::Declared => Ok(f64::NAN),
                     _ => number(notes, text, origin)?.float().ok_or(Refusal::Misfit),
                 },
             ),
@@ -218,59 +226,77 @@ impl<'a> Builder<'a> {
                 };
             }
         }
-        self.extend(&texts.at(&places));
+        self.extend(texts.at(&places));
         self.finish()
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn fill<'a, T: Default>(
     values: &mut Vec<T>,
     notes: &mut Notes<'a>,
-    cells: &impl Cells,
+    cells: impl Cells,
     quick: impl Fn(&[u8], usize) -> Option<(T, Signs)>,
     lenient: impl Fn(&mut Notes<'a>, &str, Origin) -> Result<T, Refusal>,
 ) {
-    let (hurry, mut signs) = (notes.rule.allows_plain(), 0);
-    values.extend((0..cells.len()).map(
-        #[inline(always)]
-        |row| {
+    let (start, hurry, mut signs) = (values.len(), notes.rule.allows_plain(), 0);
+    values.resize_with(start + cells.len(), T::default);
+    let (values, mut row) = (&mut values[start..], 0);
+    // The inner loop calls nothing, so that all it needs stays in registers.
+    while row < values.len() {
+        while hurry && row < values.len() {
             let (tail, len) = cells.raw(row);
-            match if hurry { quick(tail, len) } else { None } {
-                Some((value, found)) => {
-                    signs |= if cells.origin(row) == Origin::Typed { notes::unmarked(found) } else { found };
-                    value
-                }
-                None => notes.cell(cells, row, &quick, &lenient).unwrap_or_default(),
-            }
-        },
-    ));
+            let (tail, len) = cells.within_quotes(tail, len).unwrap_or((tail, len));
+            let Some((value, found)) = quick(tail, len) else { break };
+            signs |= if cells.origin(row) == Origin::Typed { notes::unmarked(found) } else { found };
+            values[row] = value;
+            row += 1;
+        }
+        if let Some(value) = values.get_mut(row) {
+            *value = notes.cell(cells, row, &quick, &lenient).unwrap_or_default();
+            row += 1;
+        }
+    }
     notes.seen.signs |= signs;
 }
 
-fn fill_text(ends: &mut Vec<i32>, bytes: &mut Vec<u8>, notes: &mut Notes, cells: &impl Cells) {
+#[inline(never)]
+fn fill_text(ends: &mut Vec<i32>, bytes: &mut Vec<u8>, notes: &mut Notes, cells: impl Cells) {
     let hurry = !notes.rule.watch;
     let longest_word = notes.rule.nulls.map(|words| words.iter().map(String::len).max().unwrap_or(0));
-    ends.extend((0..cells.len()).map(
-        #[inline(always)]
-        |row| {
-            let (tail, len) = cells.raw(row);
-            let bare = hurry && len > 0 && {
-                let word =
-                    longest_word.map_or((len <= 4) & matches!(tail[0], b'N' | b'n' | b'\\'), |longest| len <= longest);
-                (tail[0] > b'"') & (tail[len - 1] > b' ') & !word
+    let start = ends.len();
+    ends.resize(start + cells.len(), 0);
+    for (row, end) in ends[start..].iter_mut().enumerate() {
+        let (tail, len) = cells.raw(row);
+        let quoted = cells.within_quotes(tail, len).filter(|(tail, len)| !has_quote(tail, *len));
+        let (tail, len) = quoted.unwrap_or((tail, len));
+        let bare = hurry
+            && len > 0
+            && (tail[0] > b'"') & (tail[len - 1] > b' ')
+            && match longest_word {
+                Some(longest) => len > longest,
+                None => !seen::may_be_null_word(tail[0], len),
             };
-            match tail.first_chunk::<32>() {
-                // A copy of fixed size needs no call and no branch on the length.
-                Some(chunk) if bare && len <= 32 => {
-                    let end = bytes.len() + len;
-                    bytes.extend_from_slice(chunk);
-                    bytes.truncate(end);
-                }
-                _ if bare => bytes.extend_from_slice(&tail[..len]),
-                _ => notes.text(cells, row, bytes),
+        match tail.first_chunk::<32>() {
+            // A copy of fixed size needs no call and no branch on the length.
+            Some(chunk) if bare && len <= 32 => {
+                let end = bytes.len() + len;
+                bytes.extend_from_slice(chunk);
+                bytes.truncate(end);
             }
-            bytes.len() as i32
-        },
-    ));
+            _ if bare => bytes.extend_from_slice(&tail[..len]),
+            _ => notes.text(cells, row, bytes),
+        }
+        *end = bytes.len() as i32;
+    }
+}
+
+#[inline(always)]
+fn has_quote(tail: &[u8], len: usize) -> bool {
+    match tail.first_chunk() {
+        Some(chunk) if len <= 16 => {
+            u8x16::from_array(*chunk).simd_eq(u8x16::splat(b'"')).to_bitmask() & ((1 << len) - 1) != 0
+        }
+        _ => memchr::memchr(b'"', &tail[..len]).is_some(),
+    }
 }

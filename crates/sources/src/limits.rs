@@ -19,7 +19,7 @@ pub const EXPANDS: &str = "it unpacks to more than 250 times its size";
 
 pub fn long_record() -> Flaw {
     Flaw::new(format!("has a record longer than the limit of {} MB", RECORD >> 20))
-        .hint("look there for a quote that is never closed")
+        .hint("look there for a quote that is never closed; in JSON, each row must be an object of its own")
 }
 
 pub fn many_columns() -> Flaw {

@@ -16,7 +16,7 @@ use crate::fault::{Flaw, Stop};
 use crate::plan::Plan;
 use crate::rows::{Findings, Rows};
 use crate::settings::Settings;
-use crate::{Batches, Error, Input, Part, format};
+use crate::{Batches, Error, Input, Part, format, limits};
 
 pub type Sink<'a> = &'a (dyn Fn(Part) -> bool + Sync);
 
@@ -143,6 +143,10 @@ impl Task<'_> {
         let mut all = Findings::default();
         stretches.into_iter().for_each(|(_, findings)| all.append(findings));
         self.settle(read, &mut all);
+        if all.evidence.columns.len() > limits::COLUMNS {
+            all.evidence.columns.truncate(limits::COLUMNS);
+            all.flaws.add(limits::many_columns());
+        }
         for (name, _) in self.captured().iter().filter(|(name, _)| all.evidence.columns.contains_key(name)) {
             let flaw = Flaw::new(format!("has a column `{name}`, which is also captured from its path"));
             path.flaw(flaw.hint("give the capture in `files` another name, or make it `*`"));

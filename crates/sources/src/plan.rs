@@ -2,50 +2,23 @@
 //!
 //! Invariant: a learned type changes only from int to float, or by being declared.
 
-use std::collections::{BTreeMap, HashMap};
+mod infer;
+mod learned;
+mod styles;
+
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 use tidegate_core::{Column, Type, Zone};
 
 use crate::Notice;
 use crate::settings::Settings;
 use crate::value::Style;
-use crate::value::nested::Shape;
-use crate::value::seen::{self, NULL_WORDS, Seen, Signs, vote};
+use crate::value::seen::{self, NULL_WORDS, Seen, Signs};
 use crate::value::time::Format;
-
-/// What earlier loads taught. It holds no cell values.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Learned {
-    columns: Vec<LearnedColumn>,
-    /// The usual words that mean "missing" in text columns too. The first load with values settles them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    nulls: Option<Vec<String>>,
-    /// The decimal marks that files have shown, by their delimiter: a file saved with another has another locale.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    marks: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct LearnedColumn {
-    name: String,
-    /// None while it has only been empty.
-    #[serde(rename = "type")]
-    kind: Option<Type>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    day_first: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    month_first: bool,
-}
-
-impl Learned {
-    /// In order. One that has only been empty is text for now.
-    pub fn columns(&self) -> Vec<Column> {
-        self.columns.iter().map(|column| Column::new(&column.name, column.kind.clone().unwrap_or(Type::Text))).collect()
-    }
-}
+use infer::infer;
+pub use learned::Learned;
+use learned::LearnedColumn;
 
 /// What has been seen of one input.
 #[derive(Debug, Default)]
@@ -238,59 +211,6 @@ impl Plan {
         Planned { kind, basis, open: basis == Basis::Empty }
     }
 
-    /// Also starts what will be learned, with each column's date order.
-    fn settle_styles(
-        &mut self,
-        settings: &Settings,
-        before: &Learned,
-        known: &HashMap<&str, &LearnedColumn>,
-        evidence: &[Evidence],
-    ) {
-        let shown = |evidence: &Evidence, is: fn(&Type) -> bool| {
-            let columns = evidence.columns.iter().filter(|(name, _)| is(&self.columns[*name].kind));
-            columns.fold(0, |signs, (_, seen)| signs | seen.signs)
-        };
-        let mut marks = before.marks.clone();
-        for evidence in evidence.iter().filter(|_| settings.reading.decimal.is_none()) {
-            let signs = shown(evidence, Type::is_number);
-            for (_, mark) in [(seen::POINT, '.'), (seen::COMMA, ',')].iter().filter(|(sign, _)| signs & sign != 0) {
-                let marks = marks.entry(evidence.dialect()).or_default();
-                *marks = ".,".chars().filter(|each| each == mark || marks.contains(*each)).collect();
-            }
-        }
-        let columns = self.columns.iter().map(|(name, planned)| {
-            let sightings =
-                evidence.iter().filter(|_| planned.kind.is_time()).filter_map(|input| input.columns.get(name));
-            let (signs, known) = (sightings.fold(0, |signs, seen| signs | seen.signs), known.get(name.as_str()));
-            LearnedColumn {
-                name: name.clone(),
-                kind: None,
-                day_first: signs & seen::DAY_FIRST != 0 || known.is_some_and(|column| column.day_first),
-                month_first: signs & seen::MONTH_FIRST != 0 || known.is_some_and(|column| column.month_first),
-            }
-        });
-        self.learned = Learned { columns: columns.collect(), nulls: before.nulls.clone(), marks };
-        let style_of = |evidence: &Evidence| {
-            let (numbers, dates) = (shown(evidence, Type::is_number), shown(evidence, Type::is_time));
-            let usual =
-                self.learned.marks.get(&evidence.dialect()).filter(|marks| marks.len() == 1).map(|marks| marks == ".");
-            let style = |(name, seen): (&String, &Seen)| {
-                let history = &self.learned.columns[self.columns.get_index_of(name)?];
-                let history = if history.day_first { seen::DAY_FIRST } else { 0 }
-                    | if history.month_first { seen::MONTH_FIRST } else { 0 };
-                let order = |signs| vote(signs, seen::DAY_FIRST, seen::MONTH_FIRST);
-                let around = vote(numbers, seen::POINT, seen::COMMA).or(usual);
-                let mark = settings.reading.decimal.or_else(|| decimal_mark(seen.signs, around, evidence.delimiter));
-                Some((
-                    name.clone(),
-                    Style { mark, day_first: order(seen.signs).or(order(seen.signs | dates | history)) },
-                ))
-            };
-            evidence.columns.iter().filter_map(style).collect()
-        };
-        self.styles = evidence.iter().map(style_of).collect();
-    }
-
     fn settle_words(&mut self, settings: &Settings, before: &Learned, columns: &IndexMap<&str, Sightings>) {
         let mut used = 0;
         for (planned, seen) in self.columns.values().zip(columns.values()) {
@@ -320,60 +240,4 @@ impl Plan {
 
 fn all(sightings: &Sightings) -> Signs {
     sightings.iter().fold(0, |signs, (_, seen)| signs | seen.signs)
-}
-
-/// `around` is whether other columns, or other files like this one, use a point.
-fn decimal_mark(own: Signs, around: Option<bool>, delimiter: Option<u8>) -> Option<u8> {
-    let point = match (own & (seen::POINT | seen::COMMA), delimiter) {
-        // Between commas, `"1,2"` in another column is as likely a list as a number.
-        (0, Some(b',')) => (around != Some(false)).then_some(true),
-        (0, Some(b';')) => around,
-        (0, _) => around.or((own & seen::UNSURE_COMMA == 0).then_some(true)),
-        _ => vote(own, seen::POINT, seen::COMMA),
-    };
-    point.map(|point| if point { b'.' } else { b',' })
-}
-
-fn infer(sightings: &Sightings, floating: bool) -> Option<Type> {
-    let signs = all(sightings);
-    let mixed = sightings.iter().any(|(_, seen)| seen.signs & seen::POINT != 0 && seen.signs & seen::COMMA != 0);
-    let cells = match signs & seen::VALUE {
-        0 => None,
-        seen::NUMBER if mixed || signs & (seen::CODE | if floating { seen::PRECISE } else { seen::HUGE }) != 0 => {
-            Some(Type::Text)
-        }
-        seen::NUMBER => Some(if floating { Type::Float } else { Type::Int }),
-        seen::BOOL => Some(Type::Bool),
-        seen::DATE => Some(Type::Date),
-        times if times & !seen::DATE == seen::TIME => Some(Type::Timestamp),
-        _ => Some(Type::Text),
-    };
-    let mut shape = Shape::Unknown;
-    sightings.iter().for_each(|(_, seen)| shape.merge(seen.shape.clone()));
-    let stated = sightings.iter().filter_map(|(_, seen)| seen.stated.clone());
-    let text = shape.kind().map(|nested| if cells.is_some() { Type::Text } else { nested }).or(cells);
-    stated.chain(text).reduce(common)
-}
-
-/// The type for a column to which inputs give two. Where none holds both, the second's values will not fit.
-fn common(first: Type, second: Type) -> Type {
-    match (first, second) {
-        (first, second) if first == second => first,
-        (Type::Decimal(p, s), Type::Decimal(q, t)) => Type::Decimal(((p - s).max(q - t) + s.max(t)).min(38), s.max(t)),
-        (Type::Decimal(_, scale), Type::Int) | (Type::Int, Type::Decimal(_, scale)) => Type::Decimal(38, scale),
-        (first, second) if first.is_number() && second.is_number() => Type::Float,
-        (first, second) if first.is_time() && second.is_time() => Type::Timestamp,
-        (Type::List(first), Type::List(second)) => Type::List(Box::new(common(*first, *second))),
-        (Type::Struct(mut columns), Type::Struct(more)) => {
-            for other in more {
-                match columns.iter_mut().find(|column| column.name == other.name) {
-                    Some(column) => column.kind = common(column.kind.clone(), other.kind),
-                    None => columns.push(other),
-                }
-            }
-            Type::Struct(columns)
-        }
-        (first, _) if first.arrow().is_nested() || first == Type::Binary => first,
-        _ => Type::Text,
-    }
 }

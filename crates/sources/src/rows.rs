@@ -47,13 +47,31 @@ impl Findings {
     }
 }
 
+/// Neighbouring batches, and their size.
+#[derive(Default)]
+pub struct Run {
+    pub batches: Vec<RecordBatch>,
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl Run {
+    pub fn push(&mut self, batch: RecordBatch) {
+        // A slice counts for itself, not for the buffers that it shares.
+        let size = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
+        self.bytes += batch.columns().iter().map(size).sum::<usize>();
+        self.rows += batch.num_rows();
+        self.batches.push(batch);
+    }
+}
+
 pub struct Rows<'a> {
     pub task: &'a Task<'a>,
     pub findings: Findings,
     builders: IndexMap<String, Builder<'a>>,
     /// Rows in the builders.
     pending: usize,
-    batches: Vec<RecordBatch>,
+    part: Run,
     position: u64,
 }
 
@@ -64,7 +82,7 @@ impl<'a> Rows<'a> {
             findings: Findings::default(),
             builders: IndexMap::new(),
             pending: 0,
-            batches: Vec::new(),
+            part: Run::default(),
             position,
         }
     }
@@ -86,7 +104,7 @@ impl<'a> Rows<'a> {
         // A column that is new to the plan is only watched, and its name is not needed for that.
         let planned = reader.plan.columns.get_key_value(name).map_or("", |(name, _)| name);
         let mut builder = Builder::new(reader.plan.rule(reader.settings, self.task.input, planned, reader.is_sample()));
-        builder.extend(&Texts::default().at(&vec![None; self.pending]));
+        builder.extend(Texts::default().at(&vec![None; self.pending]));
         Ok(Some(self.builders.insert_full(name.to_owned(), builder).0))
     }
 
@@ -102,7 +120,7 @@ impl<'a> Rows<'a> {
             self.end_batch()?;
         }
         for (index, builder) in self.builders.values_mut().enumerate() {
-            builder.extend(&cells(index));
+            builder.extend(cells(index));
             if self.pending == 0 {
                 builder.reserve((count + expected).min(most));
             }
@@ -112,8 +130,9 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// Adds a batch from a format with types. Its first row is row `first` of the input.
-    pub fn typed(&mut self, batch: &RecordBatch, first: u64) -> Result<(), Stop> {
+    /// Adds a batch from a format with types. The input has `above` rows before this stretch.
+    pub fn typed(&mut self, batch: &RecordBatch, above: u64) -> Result<(), Stop> {
+        let first = above + self.findings.rows + 1;
         let (mut arrays, mut names) = (Vec::new(), IndexMap::new());
         for (index, (field, array)) in batch.schema_ref().fields().iter().zip(batch.columns()).enumerate() {
             let name = self.task.reader.settings.name_for(field.name(), index);
@@ -142,7 +161,7 @@ impl<'a> Rows<'a> {
             let Some(column) = self.column(&name)? else { continue };
             let mut texts = Texts::default();
             texts.set(0, value, Origin::Path);
-            self.builders[column].extend(&texts.at(&[None]));
+            self.builders[column].extend(texts.at(&[None]));
             arrays.push((name, self.builders[column].finish()?));
         }
         Ok(arrays)
@@ -189,23 +208,15 @@ impl<'a> Rows<'a> {
             batch = filter_record_batch(&batch, &BooleanArray::from(sound)).map_err(Stop::of)?;
         }
         if batch.num_rows() > 0 {
-            self.batches.push(batch);
+            self.part.push(batch);
         }
-        let bytes: usize = self.batches.iter().map(RecordBatch::get_array_memory_size).sum();
-        if bytes >= PART_BYTES || self.rows_in_part() >= PART_ROWS { self.end_part() } else { Ok(()) }
-    }
-
-    fn rows_in_part(&self) -> usize {
-        self.batches.iter().map(RecordBatch::num_rows).sum()
+        if self.part.bytes >= PART_BYTES || self.part.rows >= PART_ROWS { self.end_part() } else { Ok(()) }
     }
 
     fn end_part(&mut self) -> Result<(), Stop> {
-        let position = self.position;
-        self.position += self.rows_in_part() as u64;
-        match take(&mut self.batches) {
-            batches if batches.is_empty() => Ok(()),
-            batches => self.task.reader.deliver(Part { input: self.task.input, position, batches }),
-        }
+        let (position, Run { batches, rows, .. }) = (self.position, take(&mut self.part));
+        self.position += rows as u64;
+        if rows == 0 { Ok(()) } else { self.task.reader.deliver(Part { input: self.task.input, position, batches }) }
     }
 
     /// Hands on the rows that are left.

@@ -37,7 +37,7 @@ impl<'a> Notes<'a> {
     #[inline(never)]
     pub fn cell<T>(
         &mut self,
-        cells: &impl Cells,
+        cells: impl Cells,
         row: usize,
         quick: &impl Fn(&[u8], usize) -> Option<(T, Signs)>,
         lenient: &impl Fn(&mut Self, &str, Origin) -> Result<T, Refusal>,
@@ -71,7 +71,7 @@ impl<'a> Notes<'a> {
 
     /// Appends a cell of a text column to `bytes`.
     #[inline(never)]
-    pub fn text(&mut self, cells: &impl Cells, row: usize, bytes: &mut Vec<u8>) {
+    pub fn text(&mut self, cells: impl Cells, row: usize, bytes: &mut Vec<u8>) {
         let origin = cells.origin(row);
         let Some(text) = cells.text(row) else { return self.refuse_cell(cells, row, Refusal::Quotes) };
         // Quoted spaces are text, but they must not make a column of numbers so.
@@ -96,7 +96,7 @@ impl<'a> Notes<'a> {
             || match self.rule.nulls {
                 _ if origin == Origin::Path => false,
                 Some(nulls) => nulls.iter().any(|word| word.as_bytes() == text),
-                None if text.len() > 4 || origin != Origin::Text => false,
+                None if text.len() > 4 => false,
                 None => {
                     let word = seen::null_word(text);
                     self.seen.signs |= word;
@@ -151,7 +151,7 @@ impl<'a> Notes<'a> {
         }
     }
 
-    fn refuse_cell(&mut self, cells: &impl Cells, row: usize, refusal: Refusal) {
+    fn refuse_cell(&mut self, cells: impl Cells, row: usize, refusal: Refusal) {
         self.refuse(row, refusal, || {
             let (tail, len) = cells.raw(row);
             (cells.place(row), String::from_utf8_lossy(&cells.text(row).unwrap_or(tail[..len].into())).into_owned())

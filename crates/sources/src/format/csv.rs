@@ -23,8 +23,8 @@ pub fn read(mut text: Text, tabs: bool, task: &Task) -> Result<(), Stop> {
         rows.findings.evidence.delimiter = (layout.names.len() > 1).then_some(layout.dialect.delimiter);
         layout.names.iter().flatten().try_for_each(|name| rows.column(name).map(drop)).map_err(Stop::from)
     });
-    let cut = |bytes: &[u8]| {
-        let end = split::last_end(bytes, layout.dialect)?;
+    let cut = |bytes: &[u8], last: bool| {
+        let end = (!last).then(|| split::last_end(bytes, layout.dialect))??;
         // Empty lines are kept for the next stretch, since those that end a file are not missing values.
         let filled = bytes[..end].trim_ascii_end().len();
         Some(
@@ -89,6 +89,7 @@ fn parse(stretch: &Stretch, layout: &Layout, rows: &mut Rows) -> Result<(), Stop
                 starts: &splitter.starts[fields[index]..],
                 firsts,
                 dialect,
+                ends_line: fields[index] + 1 == width,
                 line: stretch.line,
             };
             rows.extend(firsts.len(), expected, column)?;
@@ -160,12 +161,15 @@ impl Checker<'_> {
 }
 
 /// One column of some records.
+#[derive(Clone, Copy)]
 struct Fields<'a> {
     bytes: &'a [u8],
     /// Shifted by the column's number, so that a record's first index finds this column's field.
     starts: &'a [u32],
     firsts: &'a [u32],
     dialect: Dialect,
+    /// It is the last column, whose fields may end in a carriage return.
+    ends_line: bool,
     /// Of the first byte.
     line: u64,
 }
@@ -181,7 +185,12 @@ impl Cells for Fields<'_> {
         let first = self.firsts[row] as usize;
         let (next, start) = (self.starts[first + 1], self.starts[first]);
         let (tail, len) = (&self.bytes[start as usize..], (next - start - 1) as usize);
-        (tail, len - usize::from(tail.get(len.wrapping_sub(1)) == Some(&b'\r')))
+        (tail, if self.ends_line { len - usize::from(tail.get(len.wrapping_sub(1)) == Some(&b'\r')) } else { len })
+    }
+
+    #[inline(always)]
+    fn within_quotes<'a>(&self, tail: &'a [u8], len: usize) -> Option<(&'a [u8], usize)> {
+        (tail.first() == Some(&b'"') && len >= 2 && tail[len - 1] == b'"').then(|| (&tail[1..], len - 2))
     }
 
     #[inline]

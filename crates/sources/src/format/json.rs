@@ -3,22 +3,20 @@
 //! Invariant: a number goes to its column as it was written, so none is rounded on the way.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{self, BufReader, Read};
+use std::ops::Range;
 
 use encoding_rs::Encoding;
 use serde::Deserialize;
-use serde::de::{self, Deserializer as _, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
+use serde_json::Deserializer;
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, error::Category};
 
 use super::table::Table;
 use super::text::{self, HEAD, Text};
 use crate::cells::Origin;
 use crate::fault::{Flaw, Place, Stop};
-use crate::limits;
 use crate::pass::Task;
 use crate::rows::Rows;
 
@@ -31,16 +29,16 @@ pub fn read(mut text: Text, lines: bool, task: &Task) -> Result<(), Stop> {
         (head, true) if !lines && head.trim_ascii().is_empty() => {
             Err(Flaw::new("is empty").hint("an export may have failed").into())
         }
-        (head, _) if head.trim_ascii().starts_with(b"[") => read_values(text, true, task),
+        (head, _) if head.trim_ascii().starts_with(b"[") => read_values(text, Expected::List, task),
         _ if lines => read_lines(text, task),
-        _ => read_values(text, false, task),
+        _ => read_values(text, Expected::Any, task),
     }
 }
 
 fn read_lines(mut text: Text, task: &Task) -> Result<(), Stop> {
     let newline = text.newline;
     rayon::in_place_scope(|scope| {
-        while let Some(stretch) = text.next(|bytes| Some(memchr::memrchr(newline, bytes)? + 1))? {
+        while let Some(stretch) = text.next(|bytes, _| Some(memchr::memrchr(newline, bytes)? + 1))? {
             task.share(scope, stretch.offset, move |rows| {
                 let mut start = 0;
                 let lines = memchr::memchr_iter(newline, &stretch).chain([stretch.len()]);
@@ -54,82 +52,87 @@ fn read_lines(mut text: Text, task: &Task) -> Result<(), Stop> {
 }
 
 /// One thread finds where each object ends, and any thread reads them.
-fn read_values(text: Text, listed: bool, task: &Task) -> Result<(), Stop> {
-    let (encoding, allowance) = (text.encoding(), Cell::new(limits::RECORD));
-    let mut json =
-        Deserializer::from_reader(BufReader::with_capacity(64 << 10, Metered(text.into_reader(), &allowance)));
+fn read_values(mut text: Text, mut expected: Expected, task: &Task) -> Result<(), Stop> {
+    let (newline, mut position) = (text.newline, 0);
     rayon::in_place_scope(|scope| {
-        let (mut bytes, mut ends, mut position, mut stopped) = (Vec::new(), Vec::new(), 0, None);
-        let mut share = |bytes: Vec<u8>, ends: Vec<usize>| {
+        loop {
+            let mut scan = Scan::default();
+            let cut = |bytes: &[u8], last| {
+                scan = Scan::new(bytes, last, expected);
+                Some(scan.end).filter(|end| *end > 0 || scan.flaw.is_some())
+            };
+            let Some(stretch) = text.next(cut)? else { return Ok(()) };
+            let flaw = scan.flaw.map(|(flaw, down)| {
+                flaw.at(Place::Line(stretch.line + text::lines(&stretch[..scan.end], newline) + down))
+            });
             let first = position;
-            position += ends.len() as u64;
+            (expected, position) = (scan.expected, position + scan.values.len() as u64);
             task.share(scope, first, move |rows| {
-                let objects = std::iter::once(&0).chain(&ends).zip(&ends).map(|(start, end)| &bytes[*start..*end]);
-                parse((first + 1..).map(Place::Row).zip(objects), encoding, rows)
-            })
-        };
-        let mut each = Each(|value: Box<RawValue>| {
-            allowance.set(limits::RECORD);
-            bytes.extend_from_slice(value.get().as_bytes());
-            ends.push(bytes.len());
-            if bytes.len() >= task.reader.stretch {
-                let shared = share(std::mem::take(&mut bytes), std::mem::take(&mut ends));
-                stopped = (shared.is_err() || task.reader.is_sample()).then_some(shared);
-            }
-            stopped.is_none()
-        });
-        let read = match listed {
-            true => json.deserialize_seq(&mut each).and_then(|()| json.end()),
-            false => json.into_iter().try_for_each(|value| each.give(value?)),
-        };
-        if let Some(outcome) = stopped {
-            return outcome;
+                let objects = scan.values.into_iter().map(|range| &stretch[range]);
+                parse((first + 1..).map(Place::Row).zip(objects), stretch.encoding, rows)
+            })?;
+            flaw.map_or(Ok(()), Err)?;
         }
-        share(bytes, ends)?;
-        read.map_err(|error| match error.classify() {
-            Category::Io if allowance.get() == 0 => {
-                Flaw { fault: limits::long_record().fault, place: Some(Place::Row(position + 1)) }
-                    .hint("a table is a list of objects, or one object a line")
-                    .into()
-            }
-            Category::Io => io::Error::from(error).into(),
-            _ => invalid(&error, encoding).at(Place::Line(error.line() as u64)).into(),
-        })
     })
 }
 
-/// Fails when the allowance of bytes has run out.
-struct Metered<'a, R>(R, &'a Cell<usize>);
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.set(self.1.get().saturating_sub(count));
-        if self.1.get() == 0 { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(count) }
-    }
+/// What may come next, outside any row.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Expected {
+    /// There is no list around the rows.
+    #[default]
+    Any,
+    List,
+    First,
+    Comma,
+    Item,
+    Nothing,
 }
 
-/// Gives each value of a list to a function, until that returns false.
-struct Each<F>(F);
-
-impl<F: FnMut(Box<RawValue>) -> bool> Each<F> {
-    fn give<E: de::Error>(&mut self, value: Box<RawValue>) -> Result<(), E> {
-        if self.0(value) { Ok(()) } else { Err(E::custom("stopped")) }
-    }
+/// The whole values at the start of some bytes.
+#[derive(Default)]
+struct Scan {
+    values: Vec<Range<usize>>,
+    end: usize,
+    expected: Expected,
+    /// With how many lines below `end` it is.
+    flaw: Option<(Flaw, u64)>,
 }
 
-impl<'de, F: FnMut(Box<RawValue>) -> bool> Visitor<'de> for &mut Each<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list")
+impl Scan {
+    fn new(bytes: &[u8], last: bool, expected: Expected) -> Self {
+        // A number that is cut in two would look wrong rather than unfinished.
+        let bytes = if last { bytes } else { &bytes[..memchr::memrchr(b'}', bytes).map_or(0, |at| at + 1)] };
+        let mut scan = Self { expected, ..Self::default() };
+        scan.flaw = scan.run(bytes, last).err();
+        scan
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while let Some(value) = list.next_element()? {
-            self.give(value)?;
+    fn run(&mut self, bytes: &[u8], last: bool) -> Result<(), (Flaw, u64)> {
+        loop {
+            let rest = bytes[self.end..].trim_ascii_start();
+            self.end = bytes.len() - rest.len();
+            let (len, expected) = match (self.expected, rest.first()) {
+                (state, None) if !last || matches!(state, Expected::Any | Expected::Nothing) => return Ok(()),
+                (_, None) => return Err((cut_off(), 0)),
+                (Expected::List, _) => (1, Expected::First),
+                (Expected::First | Expected::Comma, Some(b']')) => (1, Expected::Nothing),
+                (Expected::Comma, Some(b',')) => (1, Expected::Item),
+                (Expected::Comma, _) => return Err((not_json("expected `,` or `]`"), 0)),
+                (Expected::Item, Some(b']')) => return Err((not_json("trailing comma"), 0)),
+                (Expected::Nothing, _) => return Err((not_json("trailing characters"), 0)),
+                (state, _) => {
+                    let mut values = Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+                    match values.next() {
+                        Some(Err(error)) if error.is_eof() && !last => return Ok(()),
+                        Some(Err(error)) => return Err((invalid(&error), error.line().saturating_sub(1) as u64)),
+                        _ => self.values.push(self.end..self.end + values.byte_offset()),
+                    }
+                    (values.byte_offset(), if state == Expected::Any { state } else { Expected::Comma })
+                }
+            };
+            (self.end, self.expected) = (self.end + len, expected);
         }
-        Ok(())
     }
 }
 
@@ -154,16 +157,17 @@ impl<'de> Visitor<'de> for Members<'_, 'de> {
     }
 }
 
-fn invalid(error: &serde_json::Error, encoding: &'static Encoding) -> Flaw {
-    let message = error.to_string();
-    match message.split(" at line ").next().unwrap_or_default() {
-        "invalid unicode code point" => text::wrong_encoding(encoding),
-        _ if error.is_eof() => {
-            Flaw::new("ends in the middle of a JSON value").hint("it may be cut off, or still being written")
-        }
-        reason => Flaw::new(format!("is not valid JSON: {reason}"))
-            .hint("JSON has no comments, no NaN and no comma after a last item"),
-    }
+fn invalid(error: &serde_json::Error) -> Flaw {
+    if error.is_eof() { cut_off() } else { not_json(error.to_string().split(" at line ").next().unwrap_or_default()) }
+}
+
+fn not_json(reason: &str) -> Flaw {
+    Flaw::new(format!("is not valid JSON: {reason}"))
+        .hint("JSON has no comments, no NaN and no comma after a last item")
+}
+
+fn cut_off() -> Flaw {
+    Flaw::new("ends in the middle of a JSON value").hint("it may be cut off, or still being written")
 }
 
 fn parse<'a>(
@@ -180,14 +184,12 @@ fn parse<'a>(
             let object = text::decoded(object, encoding).ok_or_else(|| text::wrong_encoding(encoding))?;
             let mut json = Deserializer::from_str(object);
             if !object.starts_with('{') {
-                <&RawValue>::deserialize(&mut json).map_err(|error| invalid(&error, encoding))?;
+                <&RawValue>::deserialize(&mut json).map_err(|error| invalid(&error))?;
                 return Err(Flaw::new("has a row that is not a JSON object")
                     .hint("a table is a list of objects, or one object a line"));
             }
             members.clear();
-            json.deserialize_map(Members(&mut members))
-                .and_then(|()| json.end())
-                .map_err(|error| invalid(&error, encoding))?;
+            json.deserialize_map(Members(&mut members)).and_then(|()| json.end()).map_err(|error| invalid(&error))?;
             for (index, (Str(key), value)) in members.drain(..).enumerate() {
                 if usual.get(index).is_none_or(|(usual, _)| *usual != key) {
                     let column = match columns.get(&key) {
@@ -199,7 +201,7 @@ fn parse<'a>(
                     usual.push((key, column));
                 }
                 let Some(column) = usual[index].1 else { continue };
-                let (text, origin) = cell(value.get()).map_err(|error| invalid(&error, encoding))?;
+                let (text, origin) = cell(value.get()).map_err(|error| invalid(&error))?;
                 if !table.set(column, &text, origin) {
                     return Err(Flaw::new("has an object with two keys for one column")
                         .value(&usual[index].0)

@@ -19,6 +19,8 @@ pub struct Text<'a> {
     /// Read, but not yet in a stretch.
     held: Vec<u8>,
     ended: bool,
+    /// No more stretches are wanted.
+    done: bool,
     stretch: usize,
     offset: u64,
     line: u64,
@@ -58,6 +60,7 @@ impl<'a> Text<'a> {
             task,
             held: Vec::new(),
             ended: false,
+            done: false,
             stretch,
             offset: 0,
             line: 1,
@@ -99,9 +102,9 @@ impl<'a> Text<'a> {
         self.encoding
     }
 
-    /// `cut` says where the last whole record of some bytes ends.
-    pub fn next(&mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<Option<Stretch<'a>>, Stop> {
-        if self.ended && self.held.is_empty() || self.task.reader.is_sample() && self.stretch == 0 {
+    /// `cut` says where the last whole record of some bytes ends, and is told if they are the last, which are all taken.
+    pub fn next(&mut self, mut cut: impl FnMut(&[u8], bool) -> Option<usize>) -> Result<Option<Stretch<'a>>, Stop> {
+        if self.done {
             return Ok(None);
         }
         let mut buffer = self.task.reader.buffers.lock().pop().unwrap_or_default();
@@ -116,7 +119,8 @@ impl<'a> Text<'a> {
                 len += count;
                 self.ended = count == 0;
             }
-            match if self.ended { Some(len) } else { cut(&buffer[..len]) } {
+            match cut(&buffer[..len], self.ended) {
+                _ if self.ended => break len,
                 Some(end) => break end,
                 None if len > limits::RECORD => return Err(limits::long_record().at(Place::Line(self.line)).into()),
                 None => wanted = (wanted * 2).min(limits::RECORD + 1),
@@ -128,20 +132,12 @@ impl<'a> Text<'a> {
         let Self { task, offset, line, ended: last, encoding, .. } = *self;
         self.offset += end as u64;
         self.line += if last { 0 } else { lines(&buffer[..end], self.newline) };
-        // A sample is one stretch. A packed file may hold far more than was guessed.
-        self.stretch = if task.reader.is_sample() {
-            0
-        } else if end < task.reader.stretch / 4 {
-            task.reader.stretch
-        } else {
-            self.stretch
-        };
+        self.done = last || task.reader.is_sample();
+        // A packed file may hold far more than was guessed.
+        if end < task.reader.stretch / 4 {
+            self.stretch = task.reader.stretch;
+        }
         Ok(Some(Stretch { buffer, len: end, task, offset, line, last, encoding }))
-    }
-
-    /// All that is left, for a parser that finds the ends of records itself.
-    pub fn into_reader(self) -> impl Read + 'a {
-        Cursor::new(self.held).chain(self.source)
     }
 }
 

@@ -2,12 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, RecordBatchReader};
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::buffer::Buffer;
 use arrow::datatypes::Schema;
-use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::{FileReader, StreamDecoder, read_footer_length};
+use arrow::ipc::root_as_footer;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
@@ -18,7 +22,7 @@ use tidegate_core::Type;
 use super::decode;
 use crate::fault::Stop;
 use crate::pass::{Opened, Task};
-use crate::rows::BATCH_ROWS;
+use crate::rows::{BATCH_ROWS, Run};
 use crate::{Batches, Cause};
 
 const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
@@ -52,11 +56,10 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
                 let (chosen, open, empty) =
                     (std::mem::take(&mut chosen), &open, RecordBatch::new_empty(metadata.schema().clone()));
                 task.share(scope, position, move |rows| {
-                    let (mut reader, mut first) = (open(chosen)?, position + 1);
-                    rows.typed(&empty, first)?;
+                    let mut reader = open(chosen)?;
+                    rows.typed(&empty, position)?;
                     while let Some(batch) = decode(|| reader.next().transpose())? {
-                        rows.typed(&batch, first)?;
-                        first += batch.num_rows() as u64;
+                        rows.typed(&batch, position)?;
                     }
                     Ok(())
                 })?;
@@ -89,12 +92,53 @@ fn describe(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
     ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
 }
 
+/// The library sets aside as much memory as a length in the file asks for, so lengths are checked or not relied on.
 pub fn arrow(path: &Path, task: &Task) -> Result<(), Stop> {
-    let mut file = BufReader::new(File::open(path)?);
-    match file.fill_buf()?.starts_with(b"ARROW1") {
-        true => library(decode(|| FileReader::try_new(file, None))?, STRETCH_ROWS, task),
-        false => library(decode(|| StreamReader::try_new(file, None))?, STRETCH_ROWS, task),
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+    if file.fill_buf()?.starts_with(b"ARROW1") {
+        decode(|| check_blocks(file.get_ref()))?;
+        return library(decode(|| FileReader::try_new(file, None))?, STRETCH_ROWS, task);
     }
+    let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::default());
+    let mut next = || loop {
+        if buffer.is_empty() {
+            buffer = Buffer::from(file.fill_buf()?);
+            file.consume(buffer.len());
+        }
+        if buffer.is_empty() {
+            decoder.finish()?;
+            let schema = decoder.schema().ok_or_else(|| ArrowError::IpcError("it has no schema".into()))?;
+            return Ok::<_, ArrowError>((RecordBatch::new_empty(schema), true));
+        } else if let Some(batch) = decoder.decode(&mut buffer)? {
+            return Ok((batch, task.reader.is_sample()));
+        }
+    };
+    let mut ended = false;
+    let batches = std::iter::from_fn(|| {
+        (!ended).then(|| {
+            let (batch, last) = decode(&mut next)?;
+            ended = last;
+            Ok(batch)
+        })
+    });
+    share(batches, STRETCH_ROWS, task)
+}
+
+fn check_blocks(file: &File) -> Result<(), ArrowError> {
+    let broken = || ArrowError::IpcError("its footer does not match its size".into());
+    let (size, mut ending) = (file.metadata()?.len(), [0; 10]);
+    file.read_exact_at(&mut ending, size.checked_sub(10).ok_or_else(broken)?)?;
+    let len = read_footer_length(ending)?;
+    let start = (size - 10).checked_sub(len as u64).ok_or_else(broken)?;
+    let mut footer = vec![0; len];
+    file.read_exact_at(&mut footer, start)?;
+    let footer = root_as_footer(&footer).map_err(|_| broken())?;
+    let mut blocks = [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten();
+    let within = |len: i64| u64::try_from(len).is_ok_and(|len| len <= size);
+    blocks
+        .all(|block| within(block.bodyLength()) && within(block.metaDataLength().into()))
+        .then_some(())
+        .ok_or_else(broken)
 }
 
 pub fn avro(bytes: impl Read, task: &Task) -> Result<(), Stop> {
@@ -154,37 +198,25 @@ fn share(
     task: &Task,
 ) -> Result<(), Stop> {
     rayon::in_place_scope(|scope| {
-        let (mut held, mut position, mut count, mut bytes) = (Vec::new(), 0, 0, 0);
-        let hand_on = |position: u64, held: Vec<RecordBatch>| {
-            task.share(scope, position, move |rows| {
-                held.into_iter()
-                    .try_fold(position + 1, |first, batch| {
-                        rows.typed(&batch, first).map(|()| first + batch.num_rows() as u64)
-                    })
-                    .map(drop)
-            })
+        let (mut held, mut position) = (Run::default(), 0);
+        let mut hand_on = |run: Run| {
+            let start = position;
+            position += run.rows as u64;
+            task.share(scope, start, move |rows| run.batches.iter().try_for_each(|batch| rows.typed(batch, start)))
         };
         for batch in batches {
             let batch = match batch {
                 Ok(batch) => batch,
-                Err(stop) => return hand_on(position, held).and(Err(stop)),
+                Err(stop) => return hand_on(held).and(Err(stop)),
             };
             for start in (0..batch.num_rows().max(1)).step_by(BATCH_ROWS) {
-                let slice = batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start));
-                count += slice.num_rows();
-                bytes += slice
-                    .columns()
-                    .iter()
-                    .map(|array| array.to_data().get_slice_memory_size().unwrap_or(0))
-                    .sum::<usize>();
-                held.push(slice);
-                if count >= stretch_rows || bytes >= STRETCH_BYTES {
-                    hand_on(position, std::mem::take(&mut held))?;
-                    (position, count, bytes) = (position + count as u64, 0, 0);
+                held.push(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)));
+                if held.rows >= stretch_rows || held.bytes >= STRETCH_BYTES {
+                    hand_on(std::mem::take(&mut held))?;
                 }
             }
             task.reader.check()?;
         }
-        hand_on(position, held)
+        hand_on(held)
     })
 }

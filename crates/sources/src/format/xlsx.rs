@@ -57,12 +57,16 @@ fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String, Stop>
     let mut filled = Vec::new();
     for sheet in sheets.into_iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
         let mut cells = workbook.worksheet_cells_reader(&sheet.name).map_err(Stop::of)?;
-        if sheet_rows(|| cells.next_cell()).next().transpose()?.is_some() {
-            filled.push(sheet.name);
-        }
+        let top = sheet_rows(|| cells.next_cell()).take(header::LOOK).collect::<Result<Vec<_>, _>>()?;
+        let widths = top.iter().map(|row| row.cells.iter().filter(|cell| !cell.is_empty()).count());
+        filled.extend(widths.max().map(|width| (sheet.name, width)));
+    }
+    // Beside a table, a sheet with one cell to a row is a page of notes.
+    if filled.iter().any(|(_, width)| *width > 1) {
+        filled.retain(|(_, width)| *width > 1);
     }
     match filled.pop() {
-        Some(only) if filled.is_empty() => Ok(only),
+        Some((only, _)) if filled.is_empty() => Ok(only),
         Some(_) => Err(Flaw::new("has several sheets with data").hint(hint).into()),
         None => Err(Flaw::new("has no visible sheet with data").hint(hint).into()),
     }
@@ -73,8 +77,10 @@ fn sheet_rows<'a>(
 ) -> impl Iterator<Item = Result<Row, Stop>> {
     let (mut row, mut ended) = (None::<Row>, false);
     let mut advance = move || {
-        while !ended {
-            let Some(cell) = decode(&mut next)? else { break };
+        if ended {
+            return Ok(None);
+        }
+        while let Some(cell) = decode(&mut next)? {
             let (text, origin) = text(cell.get_value());
             let (number, column) = (u64::from(cell.get_position().0) + 1, cell.get_position().1 as usize);
             if text.is_empty() {

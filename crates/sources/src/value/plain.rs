@@ -65,7 +65,8 @@ fn unsigned(tail: &[u8], len: usize) -> Option<(bool, &[u8], usize)> {
 pub fn int(tail: &[u8], len: usize) -> Option<(i64, Signs)> {
     let (negative, tail, len) = unsigned(tail, len)?;
     let size = i64::try_from(digits(tail, len)?).ok()?;
-    if (tail[0] == b'0') & (len > 1) {
+    // A leading zero makes it too small for its length. Zero itself is common, and must not cost a branch.
+    if (size as u64 | 1) < TENS[len - 1] {
         return None;
     }
     let precise = len > 15 && size as f64 as i128 != i128::from(size);
@@ -160,7 +161,15 @@ pub fn date(tail: &[u8], len: usize) -> Option<i32> {
         return None;
     }
     let [year, month, day] = three_pairs(tail.get(2..)?, b'-')?;
-    Some(NaiveDate::from_ymd_opt((digits(tail, 2)? as u32 * 100 + year) as i32, month, day)?.to_epoch_days())
+    let year = digits(tail, 2)? as u32 * 100 + year;
+    // Only the last days of a month need the calendar.
+    let everyday = (1..=12).contains(&month) & (1..=28).contains(&day);
+    if !everyday {
+        NaiveDate::from_ymd_opt(year as i32, month, day)?;
+    }
+    // Years that start in March end with their leap day. Starting 400 years early keeps them above zero.
+    let (year, month) = (year + 400 - u32::from(month < 3), (month + 9) % 12);
+    Some((year * 365 + year / 4 - year / 100 + year / 400 + (month * 153 + 2) / 5 + day) as i32 - 865_566)
 }
 
 /// `2026-03-01T10:00:00.5Z`, as microseconds since 1970, and whether it says its offset from UTC.
@@ -168,14 +177,16 @@ pub fn date(tail: &[u8], len: usize) -> Option<i32> {
 pub fn timestamp(tail: &[u8], len: usize) -> Option<(i64, bool)> {
     let text = tail.get(..len).filter(|text| text.len() >= 19 && matches!(text[10], b'T' | b' '))?;
     let [hour @ 0..24, minute @ 0..60, second @ 0..60] = three_pairs(&text[11..], b':')? else { return None };
+    let east = |sign: u8, hours: &[u8], minutes: &[u8]| {
+        let (hours @ 0..24, minutes @ 0..60) = (digits(hours, 2)?, digits(minutes, 2)?) else { return None };
+        Some((hours * 3600 + minutes * 60) as i64 * if sign == b'-' { -1 } else { 1 })
+    };
+    let last = |count: usize| &tail[len - count..];
     let (rest, offset) = match &text[19..] {
         [rest @ .., b'Z'] => (rest, Some(0)),
-        [rest @ .., sign @ (b'+' | b'-'), _, _, b':', _, _] => {
-            let (hours @ 0..24, minutes @ 0..60) = (digits(&tail[len - 5..], 2)?, digits(&tail[len - 2..], 2)?) else {
-                return None;
-            };
-            (rest, Some((hours * 3600 + minutes * 60) as i64 * if *sign == b'-' { -1 } else { 1 }))
-        }
+        [rest @ .., sign @ (b'+' | b'-'), _, _, b':', _, _] => (rest, Some(east(*sign, last(5), last(2))?)),
+        [rest @ .., sign @ (b'+' | b'-'), _, _, _, _] => (rest, Some(east(*sign, last(4), last(2))?)),
+        [rest @ .., sign @ (b'+' | b'-'), _, _] => (rest, Some(east(*sign, last(2), b"00000000")?)),
         rest => (rest, None),
     };
     let micros = match (rest.first(), rest.len()) {

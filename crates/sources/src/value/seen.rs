@@ -54,6 +54,13 @@ pub fn null_word(text: &[u8]) -> Signs {
     NULL_WORDS.iter().position(|word| word.as_bytes() == text).map_or(0, |index| 1 << index)
 }
 
+/// One test and no branch, since short values and long ones are mixed in most columns.
+#[inline(always)]
+pub fn may_be_null_word(first: u8, len: usize) -> bool {
+    let longest = if (first | 0x20 == b'n') | (first == b'\\') { 4 } else { 0 };
+    len <= longest
+}
+
 /// Whether `signs` hold `yes` alone or `no` alone.
 pub fn vote(signs: Signs, yes: Signs, no: Signs) -> Option<bool> {
     ((signs & yes == 0) != (signs & no == 0)).then_some(signs & yes != 0)

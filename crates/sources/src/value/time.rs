@@ -108,7 +108,8 @@ impl<'a> Rest<'a> {
         let (first, gap) = (self.number(1, if year_first { 4 } else { 2 })?, self.gap());
         let named = self.at_letter();
         let second = if named { self.month()? } else { self.number(1, 2)? };
-        if self.gap() != gap && !named || !named && !matches!(gap, "-" | "/" | "." | ". ") {
+        let regular = self.gap() == gap && matches!(gap, "-" | "/" | "." | ". ");
+        if !named && !regular {
             return None;
         }
         if year_first {

@@ -88,7 +88,7 @@ fn every_format() -> Vec<(&'static str, Vec<u8>)> {
         ("a.json", format!("[{}]", objects.join(",\n")).into()),
         ("a.json", objects.join("\n").into()),
         ("a.jsonl", objects.join("\r\n\r\n").into()),
-        ("a.xlsx", xlsx(&["Orders\n\nid|city|amount\n1|Zürich|1.234\n2||20", ""])),
+        ("a.xlsx", xlsx(&["Orders\n\nid|city|amount\n1|Zürich|1.234\n2||20", "", "Read me"])),
         ("a.CSV.GZ", [gzip(&text[..20]), gzip(&text[20..])].concat()),
         ("a.csv.zst", zstd::encode_all(text, 1).unwrap()),
         ("a.zip", zip(&[("__MACOSX/._a.csv", b"x"), ("in/a.csv", text)])),
@@ -166,6 +166,9 @@ fn bad_json_is_explained() {
     file("a.json", "[[1,2]]").fault(&["row 1", "not a JSON object"]);
     file("a.json", r#"{"a":1,"A":2}"#).fault(&["two keys"]);
     file("a.json", b"[{\"a\":\"Z\xfc\"}]").fault(&["`encoding`"]);
+    let mut source = Source::default();
+    let loaded = source.files(&[("a.jsonl", b"{\"a\":\"x\"}\n{}\n{\"a\":\"y\",\"A\":1}\n{\"a\":\"z\"}")]);
+    assert_eq!(loaded.sound_rows(), ["x", "∅", "z"]);
     file("a.json", "").fault(&["is empty"]);
     file("a.json", format!("{{\"a\":{}{}}}", "[".repeat(5000), "]".repeat(5000))).fault(&["32 levels"]);
 }

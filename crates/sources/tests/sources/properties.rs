@@ -77,7 +77,7 @@ fn times_agree_with_chrono() {
         let micros = random.random_range(-30_000_000_000_000_000..200_000_000_000_000_000);
         let zone = FixedOffset::east_opt(random.random_range(-48..=56) * 900).unwrap();
         let time = DateTime::from_timestamp_micros(micros).unwrap().with_timezone(&zone);
-        let forms = ["%d.%m.%Y %H:%M:%S%.f%z", "%b %-d, %Y %-I:%M:%S%.9f %p %:z", "%Y/%m/%d %T%.f %z"];
+        let forms = ["%d.%m.%Y %H:%M:%S%.f%z", "%b %-d, %Y %-I:%M:%S%.9f %p %:z", "%Y/%m/%d %T%.f %z", "%F %T%.f%z"];
         cells.push(time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
         cells.push(time.format(forms.choose(&mut random).unwrap()).to_string());
         expected.extend([micros; 2]);
