@@ -1,7 +1,9 @@
 //! Opens a file by its extension, unpacks it, and hands it to its format's reader.
 
+mod avro;
 mod csv;
 mod header;
+mod ipc;
 mod json;
 mod layout;
 mod split;
@@ -56,7 +58,7 @@ fn recognise(name: &str) -> (Option<Packing>, Result<Format, Flaw>) {
     let extension = if packing.is_some() { stem.rsplit_once('.').map_or("", |(_, inner)| inner) } else { extension };
     let format = match extension {
         "parquet" | "parq" | "pq" => Ok(Format::Seeking(typed::parquet)),
-        "arrow" | "arrows" | "feather" | "ipc" => Ok(Format::Seeking(typed::arrow)),
+        "arrow" | "arrows" | "feather" | "ipc" => Ok(Format::Seeking(ipc::read)),
         "xlsx" | "xlsm" => Ok(Format::Seeking(xlsx::read)),
         "avro" => Ok(Format::Avro),
         "json" => Ok(Format::Json { lines: false }),
@@ -106,7 +108,7 @@ fn parse(format: Format, bytes: &mut dyn Read, size: u64, task: &Task) -> Result
     match format {
         Format::Delimited { tabs } => csv::read(Text::new(bytes, size, task)?, tabs, task),
         Format::Json { lines } => json::read(Text::new(bytes, size, task)?, lines, task),
-        Format::Avro => typed::avro(bytes, task),
+        Format::Avro => avro::read(bytes, task),
         Format::Seeking(read) => {
             let mut unpacked = tempfile::NamedTempFile::new()?;
             io::copy(bytes, &mut unpacked)?;

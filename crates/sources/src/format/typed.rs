@@ -1,17 +1,11 @@
-//! Reads the formats that state their types: Parquet, Arrow, Avro and streams of batches.
+//! Reads Parquet, and shares out batches that come with their types from any reader.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::buffer::Buffer;
 use arrow::datatypes::Schema;
-use arrow::error::ArrowError;
-use arrow::ipc::reader::{FileReader, StreamDecoder, read_footer_length};
-use arrow::ipc::root_as_footer;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
@@ -25,7 +19,7 @@ use crate::pass::{Opened, Task};
 use crate::rows::{BATCH_ROWS, Run};
 use crate::{Batches, Cause};
 
-const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
+pub const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
 const STRETCH_BYTES: usize = 64 << 20;
 
 pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
@@ -92,83 +86,6 @@ fn describe(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
     ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
 }
 
-/// The library sets aside as much memory as a length in the file asks for, so lengths are checked or not relied on.
-pub fn arrow(path: &Path, task: &Task) -> Result<(), Stop> {
-    let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
-    if file.fill_buf()?.starts_with(b"ARROW1") {
-        decode(|| check_blocks(file.get_ref()))?;
-        return library(decode(|| FileReader::try_new(file, None))?, STRETCH_ROWS, task);
-    }
-    let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::default());
-    let mut next = || loop {
-        if buffer.is_empty() {
-            buffer = Buffer::from(file.fill_buf()?);
-            file.consume(buffer.len());
-        }
-        if buffer.is_empty() {
-            decoder.finish()?;
-            let schema = decoder.schema().ok_or_else(|| ArrowError::IpcError("it has no schema".into()))?;
-            return Ok::<_, ArrowError>((RecordBatch::new_empty(schema), true));
-        } else if let Some(batch) = decoder.decode(&mut buffer)? {
-            return Ok((batch, task.reader.is_sample()));
-        }
-    };
-    let mut ended = false;
-    let batches = std::iter::from_fn(|| {
-        (!ended).then(|| {
-            let (batch, last) = decode(&mut next)?;
-            ended = last;
-            Ok(batch)
-        })
-    });
-    share(batches, STRETCH_ROWS, task)
-}
-
-fn check_blocks(file: &File) -> Result<(), ArrowError> {
-    let broken = || ArrowError::IpcError("its footer does not match its size".into());
-    let (size, mut ending) = (file.metadata()?.len(), [0; 10]);
-    file.read_exact_at(&mut ending, size.checked_sub(10).ok_or_else(broken)?)?;
-    let len = read_footer_length(ending)?;
-    let start = (size - 10).checked_sub(len as u64).ok_or_else(broken)?;
-    let mut footer = vec![0; len];
-    file.read_exact_at(&mut footer, start)?;
-    let footer = root_as_footer(&footer).map_err(|_| broken())?;
-    let mut blocks = [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten();
-    let within = |len: i64| u64::try_from(len).is_ok_and(|len| len <= size);
-    blocks
-        .all(|block| within(block.bodyLength()) && within(block.metaDataLength().into()))
-        .then_some(())
-        .ok_or_else(broken)
-}
-
-pub fn avro(bytes: impl Read, task: &Task) -> Result<(), Stop> {
-    let mut bytes = BufReader::with_capacity(256 << 10, Ending { bytes, last: Vec::new() });
-    let reader = decode(|| arrow_avro::reader::ReaderBuilder::new().with_batch_size(BATCH_ROWS / 4).build(&mut bytes))?;
-    let marker = reader.avro_header().sync();
-    library(reader, STRETCH_ROWS, task)?;
-    // The library takes half a block for the end of the file.
-    if task.reader.is_sample() || bytes.get_ref().last == marker {
-        Ok(())
-    } else {
-        Err(io::Error::other("its last block is incomplete").into())
-    }
-}
-
-/// Remembers the last 16 bytes that were read.
-struct Ending<R> {
-    bytes: R,
-    last: Vec<u8>,
-}
-
-impl<R: Read> Read for Ending<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read(buffer)?;
-        self.last.extend_from_slice(&buffer[count.saturating_sub(16)..count]);
-        self.last.drain(..self.last.len().saturating_sub(16));
-        Ok(count)
-    }
-}
-
 pub fn stream(open: &dyn Fn() -> Result<Batches, Cause>, opened: &Opened, task: &Task) -> Result<(), Stop> {
     let kept = opened.lock().take();
     let mut batches = kept.map_or_else(open, Ok).map_err(Stop::System)?;
@@ -182,7 +99,7 @@ pub fn stream(open: &dyn Fn() -> Result<Batches, Cause>, opened: &Opened, task: 
 }
 
 /// The sample of a file with types is its schema.
-fn library(mut reader: impl RecordBatchReader, stretch_rows: usize, task: &Task) -> Result<(), Stop> {
+pub fn library(mut reader: impl RecordBatchReader, stretch_rows: usize, task: &Task) -> Result<(), Stop> {
     let schema = decode(|| Ok::<_, ParquetError>(RecordBatch::new_empty(reader.schema())));
     let batches = std::iter::from_fn(|| decode(|| reader.next().transpose()).transpose());
     share(
@@ -192,7 +109,7 @@ fn library(mut reader: impl RecordBatchReader, stretch_rows: usize, task: &Task)
     )
 }
 
-fn share(
+pub fn share(
     batches: impl Iterator<Item = Result<RecordBatch, Stop>>,
     stretch_rows: usize,
     task: &Task,

@@ -116,6 +116,17 @@ fn a_cut_off_file_is_a_fault_in_every_format() {
 }
 
 #[test]
+fn an_avro_block_must_hold_the_rows_that_it_claims() {
+    let (name, mut bytes) = every_format().into_iter().find(|(name, _)| *name == "a.avro").unwrap();
+    let marker = &bytes[bytes.len() - 16..];
+    let count = bytes.windows(16).position(|window| window == marker).unwrap() + 16;
+    for claimed in [0, 1, 3] {
+        bytes[count] = claimed * 2;
+        file(name, &bytes).fault(&["damaged"]);
+    }
+}
+
+#[test]
 fn typed_values_must_fit_too() {
     let one = |array: ArrayRef| parquet(&batch(vec![("x", array)]));
     let floats = one(Arc::new(Float64Array::from(vec![3.0, 3.5, 4.5])));
