@@ -1,0 +1,100 @@
+"""Finds the `tidegate` program and runs it.
+
+Invariant: every failure becomes a `TidegateError`, and the program never outlives the call.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ._errors import GateStopped, ProjectError, RunFailed, TidegateError
+from ._results import Report, Table
+
+
+def find() -> str:
+    """`TIDEGATE`, else the program that was installed with this package, else the one on `PATH`."""
+    if named := os.environ.get("TIDEGATE"):
+        if found := shutil.which(named):
+            return found
+        raise TidegateError(f"TIDEGATE is `{named}`, which is not a program")
+    folders = [
+        sysconfig.get_path("scripts"),
+        # Where `pip install --target` and `pip install --user` put it.
+        str(Path(__file__).parents[1] / "bin"),
+        os.path.join(sysconfig.get_config_var("userbase"), "bin"),
+        *os.get_exec_path(),
+    ]
+    if found := shutil.which("tidegate", path=os.pathsep.join(folders)):
+        return found
+    raise TidegateError("the `tidegate` program is not installed", "install the wheel, or set TIDEGATE to its path")
+
+
+def environment() -> dict[str, str]:
+    return {**os.environ, "TIDEGATE_PYTHON": os.environ.get("TIDEGATE_PYTHON") or sys.executable}
+
+
+def document(arguments: Sequence[str], *, progress: bool = False) -> Any:
+    """The command's JSON. With `progress`, its messages are shown as they come."""
+    return json.loads(_run(["--json", *arguments], progress))
+
+
+def table(arguments: Sequence[str]) -> Table:
+    """The rows of a command that was given `--format arrow`."""
+    return Table(pa.ipc.open_stream(_run(arguments, progress=False)).read_all())
+
+
+def _run(arguments: Sequence[str], progress: bool) -> bytes:
+    said = []
+    # Messages are relayed, since a notebook shows `sys.stderr` but not the process's own.
+    with tempfile.TemporaryFile() as results:
+        with subprocess.Popen(
+            [find(), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=results,
+            stderr=subprocess.PIPE,
+            env=environment(),
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                for line in process.stderr or ():
+                    said.append(line)
+                    if progress:
+                        sys.stderr.write(line)
+            except BaseException:
+                process.terminate()
+                process.communicate()
+                raise
+        results.seek(0)
+        output = results.read()
+    if process.returncode:
+        raise _failure(process.returncode, output, "".join(said))
+    if not progress:
+        sys.stderr.writelines(said)
+    return output
+
+
+def _failure(status: int, output: bytes, said: str) -> TidegateError:
+    kind = {1: GateStopped, 2: ProjectError}.get(status, RunFailed)
+    try:
+        result = json.loads(output)
+    except ValueError:
+        if status < 0:
+            return kind(f"tidegate was ended by signal {-status}")
+        message, _, hint = said.strip().removeprefix("error: ").partition("\nhint: ")
+        return kind(message.strip() or f"tidegate exited with status {status}", hint or None)
+    if "assets" not in result:
+        return kind(result["error"]["message"], result["error"].get("hint"))
+    report = Report(result)
+    return kind("\n".join(report.problems) or f"the run {report.status}", report=report)

@@ -1,0 +1,119 @@
+"""A project and its models. Each method is one run of the `tidegate` program, so nothing here can go out of date."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+
+from . import _binary
+from ._errors import ProjectError
+from ._frames import Crossing, UnfitError
+from ._results import Record, Report, Table
+
+
+class Project:
+    """The project in or above `path`. `vars` override those of its `tidegate.yaml`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        instance: str | None = None,
+        *,
+        vars: Mapping[str, object] | None = None,
+    ) -> None:
+        if instance not in (None, "default"):
+            raise ProjectError(f"there is no instance `{instance}`: a project has only `default`")
+        self.path = Path(path).expanduser().resolve()
+        self._options = ["-C", str(self.path)]
+        self._options += [f"--var={name}={json.dumps(value, default=str)}" for name, value in (vars or {}).items()]
+
+    def run(self, *assets: str, as_of: str | date | None = None, force: bool = False) -> Report:
+        """Builds what is stale among these assets, or all. Raises `GateStopped` or `RunFailed` with the report."""
+        options = [*_time("as-of", as_of), *(["--force"] if force else [])]
+        return Report(_binary.document([*self._options, "run", *options, "--", *assets], progress=True))
+
+    def status(self) -> Report:
+        """What a run would build, and why."""
+        return Report(_binary.document([*self._options, "status"]))
+
+    def read(self, table: str, *, at: str | date | None = None) -> Table:
+        """A published table, such as `orders`, `orders@3` or `rejected.orders`."""
+        name = ".".join('"' + part.replace('"', '""') + '"' for part in table.split("."))
+        return self.query(f"select * from {name}", at=at)
+
+    def query(self, sql: str, *, at: str | date | None = None) -> Table:
+        """SQL over the published tables, as they are now or were `at` some time."""
+        return self._table(["query", *_time("at", at)], sql)
+
+    def features(self, frame: object, features: str | Sequence[str], *, time: str) -> Table:
+        """The frame's rows in order, with these features as they were at each row's `time`."""
+        names = [f"--features={name}" for name in ([features] if isinstance(features, str) else features)]
+        with _file_of(frame) as file:
+            return self._table(["features", "join", *names, f"--time={time}"], file)
+
+    def model(self, name: str) -> Model:
+        """A model's champion, or one version, as in `fraud@3`."""
+        return Model(self, name)
+
+    def _table(self, command: list[str], *arguments: str) -> Table:
+        return _binary.table([*self._options, *command, "--format=arrow", "--", *arguments])
+
+    def __repr__(self) -> str:
+        return f"tidegate.Project({str(self.path)!r})"
+
+
+class Model:
+    """A model in a project's registry."""
+
+    def __init__(self, project: Project, name: str) -> None:
+        self.project, self.name = project, name
+
+    def predict(self, frame: object) -> Table:
+        """The frame's rows in order, with a `prediction` column."""
+        with _file_of(frame) as file:
+            return self.project._table(["model", "predict"], self.name, file)
+
+    def show(self) -> Record:
+        """The data, code and settings that it was trained from, and its metrics."""
+        return Record(self.name, _binary.document([*self.project._options, "model", "show", "--", self.name]))
+
+    def __repr__(self) -> str:
+        return f"{self.project!r}.model({self.name!r})"
+
+
+def check(frame: object, contract: str | os.PathLike[str]) -> Report:
+    """Gates a frame by an asset's YAML or an ODCS file, with no project. Raises `GateStopped` with the report."""
+    with _file_of(frame) as file:
+        return Report(_binary.document(["check", f"--against={os.fspath(contract)}", file]))
+
+
+def init(path: str | os.PathLike[str], *, example: str | None = None) -> Project:
+    """Starts a project in `path`: an empty one, or a copy of an example such as `loans`."""
+    project = Project(path)
+    _binary.document(["init", str(project.path), *([f"--example={example}"] if example else [])])
+    return project
+
+
+def _time(option: str, time: str | date | None) -> list[str]:
+    return [] if time is None else [f"--{option}={time if isinstance(time, str) else time.isoformat()}"]
+
+
+@contextmanager
+def _file_of(frame: object) -> Iterator[str]:
+    try:
+        # An Arrow file has one dictionary for each column.
+        table = Crossing().table(frame).unify_dictionaries()
+    except UnfitError as error:
+        raise ProjectError(str(error)) from None
+    with tempfile.TemporaryDirectory(prefix="tidegate-") as folder:
+        file = os.path.join(folder, "frame.arrow")
+        with pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
+        yield file

@@ -1,0 +1,95 @@
+"""Answers the binary's requests, one at a time, until it hangs up.
+
+Invariant: a request is read whole before any user code runs, so that no failure leaves the socket out of step.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import sys
+from contextlib import suppress
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from ._context import Context
+from ._estimators import predict, store
+from ._frames import Crossing, UnfitError, in_zone
+from ._libraries import libraries
+from ._script import Script
+
+# The binary's text columns have 32-bit offsets, and it works batch by batch.
+_BATCH_ROWS = 65_536
+
+
+class Reply(NamedTuple):
+    head: dict[str, Any]
+    data: bytes = b""
+    table: pa.Table | None = None
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    # A process that user code forks must neither answer nor keep the socket open.
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, requests.fileno(), inheritable=False))
+    _send(replies, _done(set()))
+    while line := requests.readline():
+        _send(replies, _answer(json.loads(line), requests))
+
+
+def _answer(request: dict[str, Any], requests: BinaryIO) -> Reply:
+    data = requests.read(request["bytes"])
+    tables = [pa.ipc.open_stream(requests).read_all() for _ in range(request["frames"])]
+    script, streams = Script(request["script"]), (sys.stdin, sys.stdout, sys.stderr)
+    try:
+        return _perform(script, request, data, tables)
+    except UnfitError as error:
+        return Reply({"setup": f"{script.title}: {error}"})
+    except BaseException as error:
+        return Reply({"raised": script.explain(error)})
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = streams
+
+
+def _perform(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+    task = request["task"]
+    if task == "predict":
+        _seed(0)
+        with script.imported():
+            return _done(set(), predict(data, tables[0], request["classes"]))
+    context, zone = Context(request["context"]), request["context"]["zone"]
+    tables = [in_zone(table, zone) for table in tables]
+    crossing = Crossing(tables)
+    # A step starts unseeded, as in a new process, whatever this worker ran before.
+    _seed(context.seed if task == "fit" else None)
+    with script.imported():
+        result = script.call(tables, crossing, context)
+        if task == "fit":
+            return _done(script.libraries | crossing.libraries, store(result, script.kinds()[0], zone))
+        table = crossing.table(result)
+        return _done(script.libraries | crossing.libraries, table=table)
+
+
+def _seed(seed: int | None) -> None:
+    random.seed(seed)
+    if seed is not None or "numpy.random" in sys.modules:
+        with suppress(ImportError):
+            import numpy as np
+
+            np.random.seed(seed if seed is None or seed < 2**32 else divmod(seed, 2**32))
+
+
+def _done(modules: set[str], data: bytes = b"", table: pa.Table | None = None) -> Reply:
+    head = {"libraries": libraries(modules), "bytes": len(data), "frames": int(table is not None)}
+    return Reply({"done": head}, data, table)
+
+
+def _send(replies: BinaryIO, reply: Reply) -> None:
+    replies.write(json.dumps(reply.head, ensure_ascii=False).encode(errors="replace") + b"\n")
+    replies.write(reply.data)
+    if reply.table is not None:
+        with pa.ipc.new_stream(replies, reply.table.schema) as stream:
+            stream.write_table(reply.table, _BATCH_ROWS)
+    replies.flush()
