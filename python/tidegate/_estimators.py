@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import pickle
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
 from ._frames import Crossing, Kind, UnfitError, in_zone
+
+
+def for_learning(rows: pa.Table, kind: Kind) -> pa.Table:
+    """scikit-learn knows a missing number as NaN and trips over `pandas.NA`, so pandas gets floats where exact."""
+    for index, column in enumerate(rows.columns if kind == "pandas" else ()):
+        if column.null_count and column.type in (pa.int64(), pa.bool_(), pa.float64()):
+            # The cast refuses an integer that a float would round.
+            with suppress(pa.ArrowInvalid):
+                rows = rows.set_column(index, rows.field(index).name, column.cast(pa.float64()).fill_null(math.nan))
+    return rows
 
 
 def store(estimator: Any, kind: Kind, zone: str) -> bytes:
@@ -33,7 +45,8 @@ def predict(stored: bytes, rows: pa.Table, classes: bool) -> bytes:
     fitted_on = list(getattr(estimator, "feature_names_in_", ()))
     if fitted_on and set(fitted_on) <= set(rows.column_names):
         rows = rows.select(fitted_on)
-    frame = Crossing([rows]).frame(in_zone(rows, zone), kind)
+    rows = for_learning(in_zone(rows, zone), kind)
+    frame = Crossing([rows]).frame(rows, kind)
     by_probability = classes and hasattr(estimator, "predict_proba")
     if not (by_probability or hasattr(estimator, "predict")):
         raise UnfitError("the estimator needs `predict`, since its label is not true or false")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +31,8 @@ class Project:
             raise ProjectError(f"there is no instance `{instance}`: a project has only `default`")
         self.path = Path(path).expanduser().resolve()
         self._options = ["-C", str(self.path)]
-        self._options += [f"--var={name}={json.dumps(value, default=str)}" for name, value in (vars or {}).items()]
+        for name, value in (vars or {}).items():
+            self._options.append(f"--var={name}={str(value).lower() if isinstance(value, bool) else value}")
 
     def run(self, *assets: str, as_of: str | date | None = None, force: bool = False) -> Report:
         """Builds what is stale among these assets, or all. Raises `GateStopped` or `RunFailed` with the report."""

@@ -64,6 +64,7 @@ class Check:
     batch: str = ""
     observed: Any = None
     expected: str = ""
+    message: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ class Report(Displayed):
             if asset.error:
                 problems.append(f"`{asset.name}` failed: {asset.error}\n{asset.error_detail or ''}".strip())
             problems += [
-                f"`{check.name}` stopped `{asset.name}`: observed {check.observed}, expected {check.expected}"
+                f"`{check.name}` stopped `{asset.name}`: "
+                + (check.message or f"observed {check.observed}, expected {check.expected}")
                 for check in asset.checks
                 if check.outcome == "fail"
             ]

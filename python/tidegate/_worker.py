@@ -15,12 +15,12 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from ._context import Context
-from ._estimators import predict, store
+from ._estimators import for_learning, predict, store
 from ._frames import Crossing, UnfitError, in_zone
 from ._libraries import libraries
 from ._script import Script
 
-# The binary's text columns have 32-bit offsets, and it works batch by batch.
+# The binary works batch by batch, and its text columns hold at most 2 GB in each.
 _BATCH_ROWS = 65_536
 
 
@@ -44,7 +44,7 @@ def _answer(request: dict[str, Any], requests: BinaryIO) -> Reply:
     tables = [pa.ipc.open_stream(requests).read_all() for _ in range(request["frames"])]
     script, streams = Script(request["script"]), (sys.stdin, sys.stdout, sys.stderr)
     try:
-        return _perform(script, request, data, tables)
+        return {"call": _call, "fit": _fit, "predict": _predict}[request["task"]](script, request, data, tables)
     except UnfitError as error:
         return Reply({"setup": f"{script.title}: {error}"})
     except BaseException as error:
@@ -53,23 +53,33 @@ def _answer(request: dict[str, Any], requests: BinaryIO) -> Reply:
         sys.stdin, sys.stdout, sys.stderr = streams
 
 
-def _perform(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
-    task = request["task"]
-    if task == "predict":
-        _seed(0)
-        with script.imported():
-            return _done(set(), predict(data, tables[0], request["classes"]))
-    context, zone = Context(request["context"]), request["context"]["zone"]
-    tables = [in_zone(table, zone) for table in tables]
+def _call(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+    tables = [in_zone(table, request["context"]["zone"]) for table in tables]
     crossing = Crossing(tables)
     # A step starts unseeded, as in a new process, whatever this worker ran before.
-    _seed(context.seed if task == "fit" else None)
+    _seed(None)
     with script.imported():
-        result = script.call(tables, crossing, context)
-        if task == "fit":
-            return _done(script.libraries | crossing.libraries, store(result, script.kinds()[0], zone))
-        table = crossing.table(result)
-        return _done(script.libraries | crossing.libraries, table=table)
+        table = crossing.table(script.call(tables, crossing, Context(request["context"])))
+    return _done(script.libraries | crossing.libraries, table=table)
+
+
+def _fit(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+    context, zone = Context(request["context"]), request["context"]["zone"]
+    _seed(context.seed)
+    with script.imported():
+        [kind] = script.kinds()
+        train = [for_learning(in_zone(tables[0], zone), kind)]
+        crossing = Crossing(train)
+        # Again, since a library may draw numbers as it loads, which it does only in a new worker.
+        _seed(context.seed)
+        stored = store(script.call(train, crossing, context), kind, zone)
+    return _done(script.libraries | crossing.libraries, stored)
+
+
+def _predict(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+    with script.imported():
+        _seed(0)
+        return _done(set(), predict(data, tables[0], request["classes"]))
 
 
 def _seed(seed: int | None) -> None:

@@ -59,6 +59,29 @@ def step(train: 'pa.Table'): return Model()";
 }
 
 #[test]
+fn missing_integers_reach_an_estimator_as_nan() {
+    let text = "
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+def step(train):
+    columns = make_column_transformer(('passthrough', ['n', 'x']))
+    return make_pipeline(columns, DecisionTreeClassifier()).fit(train.drop(columns='y'), train['y'])";
+    assert_eq!(fit_and_predict(text, true).unwrap(), [0.0, 0.0, 1.0, 1.0]);
+}
+
+#[test]
+fn parallel_jobs_are_sent_the_users_code() {
+    let text = "
+from joblib import Parallel, delayed
+def double(x): return 2 * x
+class Model:
+    def predict(self, rows): return Parallel(n_jobs=2)(delayed(double)(x) for x in rows['x'])
+def step(train): return Model()";
+    assert_eq!(fit_and_predict(text, false).unwrap(), [-4.0, -2.0, 2.0, 4.0]);
+}
+
+#[test]
 fn the_seed_decides_the_fit() {
     let text = "
 import random, numpy
