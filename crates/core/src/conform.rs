@@ -132,6 +132,13 @@ fn changed_row(from: &ArrayRef, to: &ArrayRef, kind: &Type, zone: Zone) -> Resul
             (Arc::new(floats) as ArrayRef, cast(to, &DataType::Float64)?)
         }
         Type::Int | Type::Decimal(..) | Type::Bool if source.is_numeric() => (from.clone(), cast(to, source)?),
+        Type::Decimal(_, scale) if source.is_string() => {
+            let texts = cast(from, &DataType::Utf8)?;
+            let places =
+                |text: &str| text.split_once('.').map_or(0, |(_, part)| part.trim().trim_end_matches('0').len());
+            let rounded = |text: Option<&str>| text.is_some_and(|text| places(text) > usize::from(*scale));
+            return Ok(texts.as_string::<i32>().iter().position(rounded));
+        }
         Type::Date if matches!(source, DataType::Timestamp(..)) => {
             (convert(from, &Type::Timestamp, zone)?, convert(to, &Type::Timestamp, zone)?)
         }
@@ -159,6 +166,7 @@ mod tests {
         assert_eq!(misfit(Int64Array::from(vec![0, 1, 2]), Type::Bool), Some(2));
         assert_eq!(misfit(UInt64Array::from(vec![None, Some(u64::MAX)]), Type::Int), Some(1));
         assert_eq!(misfit(StringArray::from(vec!["1", "one"]), Type::Int), Some(1));
+        assert_eq!(misfit(StringArray::from(vec!["1.500", "1.005"]), Type::Decimal(6, 2)), Some(1));
         assert_eq!(misfit(TimestampSecondArray::from(vec![86_400, 60]), Type::Date), Some(1));
         assert_eq!(misfit(Int64Array::from(vec![None, Some(5)]), Type::Timestamp), Some(1));
     }

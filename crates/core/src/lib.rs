@@ -3,6 +3,7 @@
 mod cancel;
 mod conform;
 mod digest;
+pub mod learning;
 pub mod settings;
 mod sum;
 mod time;

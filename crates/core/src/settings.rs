@@ -1,6 +1,6 @@
 //! Settings that a project states and a crate below the project acts on.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Duration, Type};
 
@@ -49,14 +49,14 @@ pub struct Window {
 }
 
 /// Which rows a model is tested on.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
     /// The share held out, above 0 and below 1.
     pub test: f64,
     pub by: SplitBy,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SplitBy {
     /// A hash of the table's key, or of the whole row if it has none.
     Key,

@@ -38,7 +38,7 @@ pub enum Every {
 }
 
 /// Weeks start on Monday.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Calendar {
     pub every: Every,
     pub zone: Zone,
@@ -128,6 +128,13 @@ const UNITS: [(&str, i64); 6] =
 impl Duration {
     pub const fn seconds(count: i64) -> Self {
         Self(count * SECOND)
+    }
+
+    /// To a tenth of its largest unit, as in "19.3 days".
+    pub fn roughly(self) -> String {
+        let units = [("days", 24 * HOUR), ("hours", HOUR), ("minutes", 60 * SECOND)];
+        let (unit, micros) = units.into_iter().find(|(_, micros)| self.0 >= 2 * micros).unwrap_or(("seconds", SECOND));
+        format!("{} {unit}", (self.0 as f64 / micros as f64 * 10.0).round() / 10.0)
     }
 
     pub const fn days(count: i64) -> Self {

@@ -38,6 +38,13 @@ pub fn number(count: u64) -> String {
     text
 }
 
+/// A measured number, to six significant digits but never fewer than its whole part has.
+pub fn figure(value: f64) -> String {
+    let places = (5 - value.abs().log10().floor().clamp(-12.0, 5.0) as i32) as usize;
+    let text = format!("{value:.places$}");
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+}
+
 /// "1 row", "2,000 rows".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })

@@ -2,36 +2,32 @@
 //!
 //! Invariant: a message counts rows and never quotes a cell, which may be personal.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use rayon::prelude::*;
 use tidegate_core::Type;
+use tidegate_core::learning::Algorithm;
 use tidegate_core::words::{counted, number, suggest};
 
-use crate::{Error, Recipe};
+use crate::{Error, Recipe, Task};
+
+/// Sums of squares of numbers within this do not overflow.
+pub const FARTHEST: f64 = 1e100;
 
 /// Looks at every row, so that the verdict does not depend on the side that a bad one falls on.
-pub fn check(recipe: &Recipe, batches: &[RecordBatch]) -> Result<(), Error> {
-    let total = rows(batches);
-    let Some(first) = batches.first().filter(|_| total > 0) else {
+pub fn check(recipe: &Recipe, batches: &[RecordBatch]) -> Result<Task, Error> {
+    let Some(first) = batches.first().filter(|_| rows(batches) > 0) else {
         return Err(Error::Data { check: "rows", problem: "there are no rows to train on".into() });
     };
-    let refuse = |check, name: &str, is_bad: fn(f64) -> bool, what: &str, remedy: &str| {
-        let in_batch = |batch| Ok(numbers(batch, name)?.into_iter().filter(|value| is_bad(*value)).count() as u64);
-        match batches.par_iter().map(in_batch).sum::<Result<u64, Error>>()? {
-            0 => Ok(()),
-            bad => {
-                let problem = format!("`{name}` is {what} in {} of {}; {remedy}", number(bad), counted(total, "row"));
-                Err(Error::Data { check, problem })
-            }
-        }
-    };
-
     for name in &recipe.inputs {
         match kind(first, name)? {
-            Type::Float => refuse("inputs", name, f64::is_infinite, "infinite", "make those values null or finite")?,
+            Type::Float => {
+                refuse("inputs", batches, name, f64::is_infinite, "infinite", "make those values null or finite")?;
+            }
             Type::Int | Type::Decimal(..) | Type::Bool | Type::Text => {}
+            _ if recipe.algorithm.is_none() => {}
             other => {
                 let example = format!(", such as `extract(month from {name})`");
                 return Err(Error::Settings(format!(
@@ -42,58 +38,113 @@ pub fn check(recipe: &Recipe, batches: &[RecordBatch]) -> Result<(), Error> {
         }
     }
 
-    let label = &recipe.label;
-    let label_kind = kind(first, label)?;
-    let make_one =
-        |test| format!("a label is a bool, or 0 and 1, so make one in a step, as in `{label} {test} as label`");
-    let is_blank = batches.iter().all(|batch| column(batch, label).is_ok_and(|all| all.null_count() == all.len()));
-    if !is_numeric(&label_kind) && !is_blank {
-        let problem = format!("`{label}` is {label_kind}; {}", make_one("= 'yes'"));
-        return Err(Error::Data { check: "label", problem });
+    let task = match recipe.algorithm {
+        Some(Algorithm::Logistic { .. }) => Task::Classes,
+        Some(Algorithm::Linear { .. }) => Task::Numbers,
+        _ if is_numeric(&kind(first, &recipe.label)?) && count(batches, &recipe.label, is_no_class)? > 0 => {
+            Task::Numbers
+        }
+        _ => Task::Classes,
+    };
+    check_label(&recipe.label, task, batches)?;
+    if task == Task::Numbers && recipe.resample.is_some() {
+        let label = &recipe.label;
+        return Err(Error::Settings(format!(
+            "`resample` balances two classes, but `{label}` is predicted as a number"
+        )));
     }
-    refuse("label", label, f64::is_nan, "missing", "mend the labels, or remove those rows with `drop`")?;
-    refuse("label", label, |value| value != 0.0 && value != 1.0, "neither 0 nor 1", &make_one("> 0"))?;
-
     if let Some(name) = &recipe.weight {
         let is_bad = |value: f64| !(value >= 0.0 && value.is_finite());
-        refuse("weight", name, is_bad, "missing, negative or infinite", "a weight is 0 or more")?;
+        refuse("weight", batches, name, is_bad, "missing, negative or infinite", "a weight is 0 or more")?;
     }
-    Ok(())
+    Ok(task)
 }
 
-/// The labels of each batch on one side of the split, which must hold both classes.
-pub fn labels_of_side(recipe: &Recipe, batches: &[RecordBatch], side: &str) -> Result<Vec<Vec<bool>>, Error> {
-    let of_batch = |batch| Ok(numbers(batch, &recipe.label)?.into_iter().map(|label| label == 1.0).collect());
-    let labels: Vec<Vec<bool>> = batches.par_iter().map(of_batch).collect::<Result<_, Error>>()?;
-    if [false, true].iter().all(|class| labels.iter().any(|batch| batch.contains(class))) {
-        return Ok(labels);
-    }
-    let found = match rows(batches) {
-        0 => format!("the split leaves no {side} rows"),
-        rows => format!("`{}` has only one class in the {}", recipe.label, counted(rows, &format!("{side} row"))),
+pub fn check_label(label: &str, task: Task, batches: &[RecordBatch]) -> Result<(), Error> {
+    let make_one = |test| {
+        format!("a label of classes is a bool, or 0 and 1, so make one in a step, as in `{label} {test} as label`")
     };
-    let problem = format!("{found}; both sides need both classes, so look at the labels, add rows or change `split`");
-    Err(Error::Data { check: "split", problem })
+    for batch in batches {
+        let kind = kind(batch, label)?;
+        if !is_numeric(&kind) && !is_blank(column(batch, label)?) {
+            let remedy = if task == Task::Classes { make_one("= 'yes'") } else { "cast it to a number".into() };
+            return Err(Error::Data { check: "label", problem: format!("`{label}` is {kind}; {remedy}") });
+        }
+    }
+    refuse("label", batches, label, f64::is_nan, "missing", "mend the labels, or remove those rows with `drop`")?;
+    match task {
+        Task::Classes => refuse("label", batches, label, is_no_class, "neither 0 nor 1", &make_one("> 0")),
+        Task::Numbers => {
+            let is_huge = |value: f64| value.abs() > FARTHEST;
+            refuse("label", batches, label, is_huge, "infinite or beyond 1e100", "mend the labels")
+        }
+    }
 }
 
-/// How much each train row counts.
-pub fn row_weights(recipe: &Recipe, train: &[RecordBatch], labels: &[Vec<bool>]) -> Result<Vec<Vec<f64>>, Error> {
-    let Some(name) = &recipe.weight else {
-        return Ok(train.iter().map(|batch| vec![1.0; batch.num_rows()]).collect());
+/// A side must have rows. Its labels must differ too, except among the test rows of a model of numbers.
+pub fn check_side(label: &str, task: Task, batches: &[RecordBatch], side: &str) -> Result<(), Error> {
+    let mut first = None;
+    for batch in batches {
+        if numbers(batch, label)?.iter().any(|value| value != first.get_or_insert(*value)) {
+            return Ok(());
+        }
+    }
+    let these = counted(rows(batches), &format!("{side} row"));
+    let found = match (first, task) {
+        (None, _) => format!("the split leaves no {side} rows"),
+        (_, Task::Classes) => format!("`{label}` has only one class in the {these}, and both sides need both"),
+        (_, Task::Numbers) if side == "train" => format!("`{label}` has only one value in the {these}"),
+        (_, Task::Numbers) => return Ok(()),
     };
-    let weights: Vec<Vec<f64>> = train.iter().map(|batch| numbers(batch, name)).collect::<Result<_, _>>()?;
+    Err(Error::Data { check: "split", problem: format!("{found}; look at the labels, add rows or change `split`") })
+}
+
+pub fn check_weights(recipe: &Recipe, task: Task, train: &[RecordBatch]) -> Result<(), Error> {
+    let Some(name) = &recipe.weight else { return Ok(()) };
     let mut totals = [0.0; 2];
-    for (weight, label) in weights.iter().flatten().zip(labels.iter().flatten()) {
-        totals[usize::from(*label)] += weight;
+    for batch in train {
+        for (weight, label) in numbers(batch, name)?.iter().zip(&numbers(batch, &recipe.label)?) {
+            totals[usize::from(*label == 1.0)] += weight;
+        }
     }
-    let problem = if totals.contains(&0.0) {
+    let problem = if totals == [0.0; 2] {
+        format!("`{name}` is 0 in every train row")
+    } else if task == Task::Classes && totals.contains(&0.0) {
         format!("`{name}` is 0 in every train row of one class")
     } else if totals.iter().any(|total| *total > 1e200) {
         format!("`{name}` is too large to add up; divide it by a constant")
     } else {
-        return Ok(weights);
+        return Ok(());
     };
     Err(Error::Data { check: "weight", problem })
+}
+
+fn is_no_class(value: f64) -> bool {
+    value != 0.0 && value != 1.0
+}
+
+fn count(batches: &[RecordBatch], name: &str, is_bad: impl Fn(f64) -> bool + Sync) -> Result<u64, Error> {
+    batches
+        .par_iter()
+        .map(|batch| Ok(numbers(batch, name)?.iter().filter(|value| is_bad(**value)).count() as u64))
+        .sum()
+}
+
+fn refuse(
+    check: &'static str,
+    batches: &[RecordBatch],
+    name: &str,
+    is_bad: impl Fn(f64) -> bool + Sync,
+    what: &str,
+    remedy: &str,
+) -> Result<(), Error> {
+    match count(batches, name, is_bad)? {
+        0 => Ok(()),
+        bad => {
+            let (bad, all) = (number(bad), counted(rows(batches), "row"));
+            Err(Error::Data { check, problem: format!("`{name}` is {what} in {bad} of {all}; {remedy}") })
+        }
+    }
 }
 
 pub fn rows(batches: &[RecordBatch]) -> u64 {
@@ -116,20 +167,55 @@ pub fn kind(batch: &RecordBatch, name: &str) -> Result<Type, Error> {
 }
 
 /// A column of numbers or bools, with NaN for a blank.
-pub fn numbers(batch: &RecordBatch, name: &str) -> Result<Vec<f64>, Error> {
+pub fn numbers(batch: &RecordBatch, name: &str) -> Result<ScalarBuffer<f64>, Error> {
     let (array, kind) = (column(batch, name)?, kind(batch, name)?);
-    if array.logical_null_count() == array.len() {
-        return Ok(vec![f64::NAN; array.len()]);
+    if is_blank(array) {
+        return Ok(vec![f64::NAN; array.len()].into());
+    }
+    // Arrow's casts of these two are several times slower.
+    if let Some(bools) = array.as_boolean_opt().filter(|bools| bools.null_count() == 0) {
+        return Ok((0..bools.len()).map(|row| f64::from(bools.values().value(row))).collect());
+    }
+    if let Some(ints) = array.as_primitive_opt::<Int64Type>().filter(|ints| ints.null_count() == 0) {
+        return Ok(ints.values().iter().map(|value| *value as f64).collect());
     }
     let floats = cast(array, &DataType::Float64).ok().filter(|_| is_numeric(&kind));
     let floats = floats.ok_or_else(|| Error::Settings(format!("`{name}` is {kind}, but must be a number")))?;
-    let mut values = floats.as_primitive::<Float64Type>().values().to_vec();
-    if let Some(nulls) = floats.nulls() {
-        (!nulls.inner()).set_indices().for_each(|row| values[row] = f64::NAN);
-    }
-    Ok(values)
+    let values = floats.as_primitive::<Float64Type>().values();
+    let Some(nulls) = floats.nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(values.clone()) };
+    let mut values = values.to_vec();
+    (!nulls.inner()).set_indices().for_each(|row| values[row] = f64::NAN);
+    Ok(values.into())
 }
 
-fn is_numeric(kind: &Type) -> bool {
+pub fn all_numbers(batches: &[RecordBatch], name: &str) -> Result<Vec<f64>, Error> {
+    let mut all = Vec::with_capacity(rows(batches) as usize);
+    for batch in batches {
+        all.extend_from_slice(&numbers(batch, name)?);
+    }
+    Ok(all)
+}
+
+pub fn texts(batch: &RecordBatch, name: &str) -> Result<StringArray, Error> {
+    let (array, kind) = (column(batch, name)?, kind(batch, name)?);
+    if is_blank(array) {
+        return Ok(StringArray::new_null(array.len()));
+    }
+    if kind != Type::Text {
+        return Err(Error::Settings(format!("`{name}` is {kind}, but the model takes it as text")));
+    }
+    Ok(cast(array, &DataType::Utf8)?.as_string().clone())
+}
+
+pub fn select(batch: &RecordBatch, names: &[String]) -> Result<Vec<ArrayRef>, Error> {
+    names.iter().map(|name| column(batch, name).cloned()).collect()
+}
+
+/// A column with no value at all may have any type.
+pub fn is_blank(array: &ArrayRef) -> bool {
+    array.logical_null_count() == array.len()
+}
+
+pub fn is_numeric(kind: &Type) -> bool {
     kind.is_number() || *kind == Type::Bool
 }

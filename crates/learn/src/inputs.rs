@@ -1,24 +1,25 @@
-//! Turns raw columns into the terms that a model weighs: scaled numbers, marks for blanks, and categories.
+//! Turns raw columns into what a model reads: the terms that it weighs, or the cells that its trees ask about.
 //!
 //! Invariant: it learns from train rows alone, and then encodes any row, with blanks and new categories too.
 
-use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::array::RecordBatch;
 use foldhash::HashMap;
+use hessboost::data::FeatureType;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::Type;
 use tidegate_core::words::number;
 
 use crate::Error;
-use crate::columns::{column, kind, numbers};
+use crate::columns::{FARTHEST, kind, numbers, rows, texts};
 
 const MOST_CATEGORIES: usize = 128;
 
+/// Trees work in 32-bit floats, and need room beyond the last value for a bound.
+const FARTHEST_CELL: f64 = 1e37;
+
 /// Training takes memory as the square of the number of weights.
 const MOST_WEIGHTS: usize = 4096;
-
-/// A scaled number is held within this, so that no sum of terms overflows.
-const FARTHEST: f64 = 1e100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inputs(Vec<Input>);
@@ -27,9 +28,16 @@ pub struct Inputs(Vec<Input>);
 #[serde(rename_all = "snake_case")]
 enum Input {
     /// A blank counts as the mean. If any train row was blank, a second weight marks those that are.
-    Number { name: String, mean: f64, scale: f64, blanks: bool },
+    Number { name: String, scale: Scale, blanks: bool },
     /// One weight for each value, of which a blank may be one, and a last for all the rest.
     Category { name: String, values: Vec<Option<String>> },
+}
+
+/// Takes a column of numbers to mean 0 and standard deviation 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scale {
+    mean: f64,
+    deviation: f64,
 }
 
 /// One term for every row of a batch. `at` is the place of its first weight.
@@ -44,16 +52,19 @@ impl Inputs {
     pub fn learn(names: &[String], train: &[RecordBatch]) -> Result<Self, Error> {
         let learn = |name: &String| match train.first().map(|batch| kind(batch, name)).transpose()? {
             Some(Type::Text) => learn_category(name, train),
-            _ => learn_number(name, train),
+            _ => Scale::learn(name, train).map(|(scale, blanks)| Input::Number { name: name.clone(), scale, blanks }),
         };
-        let inputs = Self(names.par_iter().map(learn).collect::<Result<_, _>>()?);
-        if inputs.width() > MOST_WEIGHTS {
-            let (width, most) = (number(inputs.width() as u64), number(MOST_WEIGHTS as u64));
+        Ok(Self(names.par_iter().map(learn).collect::<Result<_, _>>()?))
+    }
+
+    pub fn check_width(&self) -> Result<(), Error> {
+        if self.width() > MOST_WEIGHTS {
+            let (width, most) = (number(self.width() as u64), number(MOST_WEIGHTS as u64));
             return Err(Error::Settings(format!(
                 "the inputs and their categories need {width} weights, and the limit is {most}; use fewer `inputs`"
             )));
         }
-        Ok(inputs)
+        Ok(())
     }
 
     /// The number of weights, with the intercept.
@@ -67,25 +78,46 @@ impl Inputs {
         let mut at = 1;
         for input in &self.0 {
             match input {
-                Input::Number { name, mean, scale, blanks } => {
-                    let mut values = numbers(batch, name)?;
-                    let marks = blanks.then(|| values.iter().map(|value| f64::from(value.is_nan())).collect());
-                    for value in &mut values {
-                        let scaled = if value.is_nan() { 0.0 } else { (*value - mean) / scale };
-                        *value = scaled.clamp(-FARTHEST, FARTHEST);
+                Input::Number { name, scale, blanks } => {
+                    let values = numbers(batch, name)?;
+                    terms.push(Term::Number { at, values: values.iter().map(|value| scale.apply(*value)).collect() });
+                    if *blanks {
+                        let values = values.iter().map(|value| f64::from(value.is_nan())).collect();
+                        terms.push(Term::Number { at: at + 1, values });
                     }
-                    terms.push(Term::Number { at, values });
-                    terms.extend(marks.map(|values| Term::Number { at: at + 1, values }));
                 }
-                Input::Category { name, values } => {
-                    let places: HashMap<_, u16> = values.iter().map(Option::as_deref).zip(0..u16::MAX).collect();
-                    let pick = |value| places.get(&value).copied().unwrap_or(values.len() as u16);
-                    terms.push(Term::Choice { at, picks: texts(batch, name)?.iter().map(pick).collect() });
-                }
+                Input::Category { name, values } => terms.push(Term::Choice { at, picks: picks(batch, name, values)? }),
             }
             at += input.width();
         }
         Ok(terms)
+    }
+
+    pub fn types(&self) -> Vec<FeatureType> {
+        let of = |input: &Input| match input {
+            Input::Number { .. } => FeatureType::Numerical,
+            Input::Category { .. } => FeatureType::Categorical,
+        };
+        self.0.iter().map(of).collect()
+    }
+
+    /// Row by row, one cell for each input. Numbers are not scaled, since one wild value would crowd the rest together.
+    pub fn cells(&self, batch: &RecordBatch) -> Result<Vec<f32>, Error> {
+        let mut cells = vec![0.0; batch.num_rows() * self.0.len()];
+        for (at, input) in self.0.iter().enumerate() {
+            let column = cells.iter_mut().skip(at).step_by(self.0.len());
+            match input {
+                Input::Number { name, .. } => {
+                    // Adding 0 makes the two zeros one, as the order of the rows takes them to be.
+                    let narrow = |value: f64| value.clamp(-FARTHEST_CELL, FARTHEST_CELL) as f32 + 0.0;
+                    column.zip(&numbers(batch, name)?).for_each(|(cell, value)| *cell = narrow(*value));
+                }
+                Input::Category { name, values } => {
+                    column.zip(picks(batch, name, values)?).for_each(|(cell, pick)| *cell = pick.into());
+                }
+            }
+        }
+        Ok(cells)
     }
 }
 
@@ -98,39 +130,76 @@ impl Input {
     }
 }
 
-fn learn_number(name: &str, train: &[RecordBatch]) -> Result<Input, Error> {
-    let mut known = Vec::with_capacity(train.iter().map(RecordBatch::num_rows).sum());
-    let mut rows = 0;
-    for batch in train {
-        known.extend(numbers(batch, name)?.into_iter().filter(|value| !value.is_nan()));
-        rows += batch.num_rows();
+impl Scale {
+    /// Also says whether any row is blank.
+    pub fn learn(name: &str, train: &[RecordBatch]) -> Result<(Self, bool), Error> {
+        let parts: Vec<Spread> =
+            train.par_iter().map(|batch| Ok(Spread::of(&numbers(batch, name)?))).collect::<Result<_, Error>>()?;
+        let total = |of: &dyn Fn(&Spread) -> f64| parts.iter().map(of).sum::<f64>();
+        let (rows, known) = (rows(train) as f64, total(&|part| part.known));
+        let least = parts.iter().map(|part| part.least).fold(f64::INFINITY, f64::min);
+        let most = parts.iter().map(|part| part.most).fold(f64::NEG_INFINITY, f64::max);
+        // Rounding would give a constant a tiny spread, which scaling would then blow up.
+        if least >= most {
+            return Ok((Self { mean: if known > 0.0 { least + 0.0 } else { 0.0 }, deviation: 1.0 }, known < rows));
+        }
+        let unit = parts.iter().map(|part| part.unit).fold(0.0, f64::max);
+        let mean = total(&|part| part.known * part.mean * (part.unit / unit)) / known;
+        let squares = total(&|part| {
+            let (ratio, gap) = (part.unit / unit, part.mean * (part.unit / unit) - mean);
+            part.squares * ratio * ratio + part.known * gap * gap
+        });
+        let deviation = ((squares / rows).sqrt() * unit).clamp(f64::MIN_POSITIVE, f64::MAX);
+        Ok((Self { mean: mean * unit, deviation }, known < rows))
     }
-    let (name, blanks) = (name.to_owned(), known.len() < rows);
-    let first = known.first().map_or(0.0, |first| first + 0.0);
-    // Rounding would give a constant a tiny spread, which scaling would then blow up.
-    if known.iter().all(|value| *value == first) {
-        return Ok(Input::Number { name, mean: first, scale: 1.0, blanks });
+
+    /// A blank counts as the mean.
+    pub fn apply(self, value: f64) -> f64 {
+        if value.is_nan() { 0.0 } else { ((value - self.mean) / self.deviation).clamp(-FARTHEST, FARTHEST) }
     }
-    // In units of the largest value, no square overflows.
-    let unit = known.iter().fold(0.0, |unit, value| if value.abs() > unit { value.abs() } else { unit });
-    let mean = known.iter().map(|value| value / unit).sum::<f64>() / known.len() as f64;
-    let squares: f64 = known.iter().map(|value| value / unit - mean).map(|gap| gap * gap).sum();
-    let scale = ((squares / rows as f64).sqrt() * unit).clamp(f64::MIN_POSITIVE, f64::MAX);
-    Ok(Input::Number { name, mean: mean * unit, scale, blanks })
+
+    pub fn undo(self, scaled: f64) -> f64 {
+        self.mean + scaled * self.deviation
+    }
+}
+
+/// The numbers of one batch. `mean` and `squares` are in units of the largest, in which no square overflows.
+struct Spread {
+    known: f64,
+    least: f64,
+    most: f64,
+    unit: f64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Spread {
+    fn of(values: &[f64]) -> Self {
+        let (mut least, mut most, mut known) = (f64::INFINITY, f64::NEG_INFINITY, 0_usize);
+        for value in values.iter().copied() {
+            least = if value < least { value } else { least };
+            most = if value > most { value } else { most };
+            known += usize::from(!value.is_nan());
+        }
+        let (known, unit) = (known as f64, (-least).max(most).max(f64::MIN_POSITIVE));
+        let in_units = || values.iter().filter(|value| !value.is_nan()).map(|value| value * unit.recip());
+        let mean = in_units().sum::<f64>() / known.max(1.0);
+        Self { known, least, most, unit, mean, squares: in_units().map(|value| (value - mean) * (value - mean)).sum() }
+    }
 }
 
 fn learn_category(name: &str, train: &[RecordBatch]) -> Result<Input, Error> {
+    let columns = train.iter().map(|batch| texts(batch, name)).collect::<Result<Vec<_>, _>>()?;
     let mut counts: HashMap<Option<&str>, u64> = HashMap::default();
-    for batch in train {
-        texts(batch, name)?.iter().for_each(|value| *counts.entry(value).or_default() += 1);
-    }
+    columns.iter().flatten().for_each(|value| *counts.entry(value).or_default() += 1);
     let mut ranked: Vec<_> = counts.into_iter().map(|(value, count)| (std::cmp::Reverse(count), value)).collect();
     ranked.sort_unstable();
     let values = ranked.iter().take(MOST_CATEGORIES).map(|(_, value)| value.map(str::to_owned)).collect();
     Ok(Input::Category { name: name.to_owned(), values })
 }
 
-fn texts<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a StringArray, Error> {
-    let (array, kind) = (column(batch, name)?, kind(batch, name)?);
-    array.as_string_opt().ok_or_else(|| Error::Settings(format!("`{name}` is {kind}, but the model takes it as text")))
+/// The place of each row's value among `values`, or the place after them all.
+fn picks(batch: &RecordBatch, name: &str, values: &[Option<String>]) -> Result<Vec<u16>, Error> {
+    let places: HashMap<_, u16> = values.iter().map(Option::as_deref).zip(0..u16::MAX).collect();
+    Ok(texts(batch, name)?.iter().map(|value| places.get(&value).copied().unwrap_or(values.len() as u16)).collect())
 }

@@ -36,6 +36,9 @@ const LEAST_ROWS: u64 = 100;
 /// The profiles of the latest accepted batches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Baseline {
+    /// An upsert counts a row once however often it comes, so there a replay is only unusual.
+    #[serde(skip)]
+    pub absorbs_replays: bool,
     /// All the rows ever admitted.
     rows: u64,
     /// Rows that each batch delivered, oldest first, as are the other lists.
@@ -137,7 +140,7 @@ impl Baseline {
         if evidence.is_quiet() {
             columns.iter().for_each(|column| swap::shuffled(column, &mut evidence));
         }
-        rows::replay(batch, &profile.rows, &self.batches, &mut evidence);
+        rows::replay(batch, &profile.rows, &self.batches, self.absorbs_replays, &mut evidence);
         rows::duplicates(&profile.rows, &self.batches, &mut evidence);
         count.examine(looks_back, &mut evidence);
         for (reason, share) in &self.drops {

@@ -136,8 +136,8 @@ fn check_variables(asset: &Asset, vars: &Vars) -> Result<()> {
     let in_code = asset.code().into_iter().map(|sql| (sql, built_in));
     let in_checks = asset.contract.checks.iter().filter_map(|check| Some((check.test.sql()?, RUN_VARIABLES)));
     for (sql, built_in) in in_code.chain(in_checks) {
-        for (name, line) in
-            sql.variables.iter().filter(|(name, _)| !vars.contains_key(*name) && !built_in.contains(&name.as_str()))
+        if let Some((name, line)) =
+            sql.variables.iter().find(|(name, _)| !vars.contains_key(*name) && !built_in.contains(&name.as_str()))
         {
             let hint = if SLICE_VARIABLES.contains(&name.as_str()) {
                 "only the query and `drop` of a step with a `partition` have `$start` and `$end`".to_owned()
@@ -150,7 +150,7 @@ fn check_variables(asset: &Asset, vars: &Vars) -> Result<()> {
                     |near| format!("did you mean `${near}`?"),
                 )
             };
-            Err(line.problem(format!("there is no variable `${name}` here")).hint(hint))?;
+            return Err(line.problem(format!("there is no variable `${name}` here")).hint(hint));
         }
     }
     Ok(())

@@ -64,7 +64,7 @@ pub(crate) fn read_checks(fields: &Fields) -> Result<Contract> {
         let check = Check::read(node, true)?;
         if let Some(sql) = check.test.sql() {
             let expression = Expression::parse(&sql.text, sql.line)?;
-            if let Some(name) = expression.names().iter().find(|name| !METRICS.contains(&name.as_str())) {
+            if let Some(name) = sql.names.iter().find(|name| !METRICS.contains(&name.as_str())) {
                 return Err(sql.line.problem(format!("`{name}` is not a metric")).hint(suggest(name, METRICS)));
             }
             expression.row_wise()?;

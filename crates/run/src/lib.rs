@@ -1,1 +1,35 @@
+//! Decides what is stale, builds it, gates it and publishes it.
+//!
+//! Every table takes one road: its rows go through an [`intake::Intake`], the candidate is judged by a
+//! [`gate::Gate`], and [`publish`] writes one journal entry, for a pass or a stop alike.
 
+mod decide;
+mod derived;
+mod diff;
+pub mod engine;
+mod error;
+mod features;
+mod gate;
+mod git;
+mod intake;
+mod job;
+mod meta;
+mod model;
+mod private;
+mod publish;
+mod records;
+mod review;
+mod runner;
+mod schedule;
+mod source;
+mod tables;
+
+pub use derived::slices::{Backfill, WhichCode};
+pub use diff::{ColumnDiff, Described, Diff, Side, diff};
+pub use error::{Error, Result};
+pub use private::{private_columns, readers_of};
+pub use records::{Past, past_runs};
+pub use review::review;
+pub use runner::{Observer, Runner};
+pub use source::standalone::{check_files, read_file};
+pub use tables::query;

@@ -25,6 +25,7 @@ use tidegate_core::Digest;
 
 pub use fault::{Error, Fault};
 pub use find::{Found, find};
+pub use format::is_guarded;
 pub use load::Load;
 pub use plan::Learned;
 

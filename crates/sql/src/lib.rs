@@ -1,1 +1,79 @@
+//! Plans and runs SQL on DataFusion, with safe arithmetic and sums that do not depend on the order of addition.
+//!
+//! Invariant: SQL can reach the tables that it is handed and nothing else. There is no catalog to find more in.
 
+mod aggregate;
+mod arithmetic;
+mod cautions;
+mod error;
+mod formula;
+mod lineage;
+mod plan;
+mod reach;
+mod rewrite;
+mod scope;
+mod session;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::ArrayRef;
+use tidegate_core::{Cancel, Column, Zone};
+use tidegate_project::sql::{TableName, parse_query};
+use tidegate_run::engine::{Bindings, Counts, Engine, Formula, Plan, Table};
+use tidegate_run::{Error, Result};
+
+use crate::plan::QueryPlan;
+use crate::session::Session;
+
+/// DataFusion is started on first use, so a run with nothing to do never pays for it.
+pub struct DataFusion {
+    zone: Zone,
+    session: OnceLock<Arc<Session>>,
+}
+
+impl DataFusion {
+    pub fn new(zone: Zone) -> Self {
+        Self { zone, session: OnceLock::new() }
+    }
+
+    fn session(&self) -> &Arc<Session> {
+        self.session.get_or_init(|| Arc::new(Session::new(self.zone)))
+    }
+
+    /// The names of the aggregate functions, and of the functions whose value can change from run to run.
+    pub fn special_functions(&self) -> (Vec<String>, Vec<String>) {
+        let state = &self.session().serial;
+        let changing = state.scalar_functions().iter().filter(|(_, function)| scope::is_changing(function));
+        (state.aggregate_functions().keys().cloned().collect(), changing.map(|(name, _)| name.clone()).collect())
+    }
+}
+
+impl Engine for DataFusion {
+    fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(QueryPlan::new(self.session(), parse_query(query)?, tables, bindings, None)?))
+    }
+
+    fn formula(&self, sql: &str, columns: &[Column], bindings: &Bindings) -> Result<Box<dyn Formula>> {
+        Ok(Box::new(formula::compile(self.session(), sql, columns, bindings)?))
+    }
+
+    fn measure(
+        &self,
+        sql: &[&str],
+        table: Table,
+        counts: Counts,
+        bindings: &Bindings,
+        cancel: &Cancel,
+    ) -> Result<Vec<ArrayRef>> {
+        // `count(*)` makes it one row even if the only aggregate is `rows_in()`. A line break ends any comment.
+        let values: String = sql.iter().enumerate().map(|(place, sql)| format!("({sql}\n) as \"{place}\", ")).collect();
+        let (query, tables) =
+            (parse_query(&format!("select {values} count(*) from batch"))?, [(TableName::published("batch"), table)]);
+        let bindings = Bindings { is_question: true, ..bindings.clone() };
+        let plan = QueryPlan::new(self.session(), query, tables.into(), &bindings, Some(counts))?;
+        let rows = plan.run(None, cancel)?.find(|batch| batch.as_ref().map_or(true, |batch| batch.num_rows() > 0));
+        Ok(rows.ok_or_else(|| Error::compute("an aggregate gave no row"))??.columns()[..sql.len()].to_vec())
+    }
+}

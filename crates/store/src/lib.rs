@@ -1,1 +1,29 @@
+//! The journal and the tables that follow from it.
+//!
+//! Invariant: one journal entry is the only act of publishing. Files are synced before the entry that names them,
+//! and never change afterwards.
 
+mod delta;
+mod error;
+mod journal;
+pub mod keys;
+mod lease;
+mod ledger;
+mod parquet;
+mod piece;
+mod record;
+mod stage;
+mod storage;
+mod store;
+pub mod upkeep;
+pub mod upsert;
+
+pub use error::{Error, Result};
+pub use journal::{Entry, Update};
+pub use lease::Lease;
+pub use ledger::*;
+pub use piece::{Piece, select, totals};
+pub use record::*;
+pub use stage::Stage;
+pub use storage::{Folder, Storage};
+pub use store::{FORMAT, INSTANCE, Moment, Store};

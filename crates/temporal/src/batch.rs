@@ -29,8 +29,6 @@ pub struct Revisions {
     pub precedence: Vec<u64>,
     /// `delete_when` held for this row.
     pub deleted: BooleanArray,
-    /// This is the key's final winner, a delete, so the table has no row of this key.
-    pub last: BooleanArray,
 }
 
 /// A batch of spine rows.
@@ -77,7 +75,7 @@ impl Revisions {
         if self.events.key.is_empty() {
             return Err(Error::Malformed("revisions with no key"));
         }
-        check_lengths(&self.events.time, [self.precedence.len(), self.deleted.len(), self.last.len()])?;
+        check_lengths(&self.events.time, [self.precedence.len(), self.deleted.len()])?;
         self.events.checked()
     }
 

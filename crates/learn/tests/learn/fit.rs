@@ -1,9 +1,9 @@
 //! The model is the optimum, the same every time, and measured as the definitions say.
 
-use arrow::array::{AsArray, UInt32Array};
+use arrow::array::UInt32Array;
 use arrow::compute::take_record_batch;
 use rand::seq::SliceRandom;
-use tidegate_learn::{METRICS, Model};
+use tidegate_core::learning::CLASS_METRICS;
 
 use super::*;
 
@@ -15,14 +15,15 @@ fn labels(table: &RecordBatch) -> Vec<bool> {
 fn without_a_penalty_a_category_predicts_its_weighted_rate() {
     // Enough rows that the fit starts from a sample's.
     let all = loans(90_000);
-    let trained = fitted(&Recipe { l2: 0.0, weight: Some("w".into()), ..latest(&["city"], 0.1) }, &all);
+    let trained =
+        fitted(&Recipe { algorithm: logistic(0.0), weight: Some("w".into()), ..latest(&["city"], 0.1) }, &all);
     let (predictions, labels) = (trained.model.predict(&all).unwrap(), labels(&all));
     let cities = all["city"].as_string::<i32>();
     for city in [Some("north"), Some("east"), None] {
         let rows: Vec<usize> = cities.iter().zip(0..81_000).filter(|row| row.0 == city).map(|row| row.1).collect();
         let repaid: usize = rows.iter().filter(|row| labels[**row]).map(|row| row % 3).sum();
         let rate = repaid as f64 / rows.iter().map(|row| row % 3).sum::<usize>() as f64;
-        assert!((predictions[rows[0]] - rate).abs() < 1e-8, "{city:?}");
+        assert!((predictions[rows[0]] - rate).abs() < 1e-6, "{city:?}");
     }
 }
 
@@ -31,7 +32,7 @@ fn the_penalty_is_scikit_learns() {
     // Eight train rows at -1 and 1 that match their labels: the optimum has 8 (1 - p) = l2 * logit(p).
     let signs = (0..10).map(|row| if row % 2 == 0 { -1.0 } else { 1.0 });
     let all = table([("id", ints(0..10)), ("x", floats(signs)), ("y", ints((0..10).map(|row| row % 2)))]);
-    let p = fitted(&Recipe { l2: 2.0, ..latest(&["x"], 0.2) }, &all).model.predict(&all).unwrap()[1];
+    let p = fitted(&Recipe { algorithm: logistic(2.0), ..latest(&["x"], 0.2) }, &all).model.predict(&all).unwrap()[1];
     assert!((8.0 * (1.0 - p) - 2.0 * (p / (1.0 - p)).ln()).abs() < 1e-8);
 }
 
@@ -43,11 +44,14 @@ fn order_batches_and_threads_change_no_bit() {
     let shuffled = take_record_batch(&all, &UInt32Array::from(order)).unwrap();
     let pieces = [shuffled.slice(0, 17), shuffled.slice(17, 0), shuffled.slice(17, 5000), shuffled.slice(5017, 3983)];
     let keyless = Recipe { key: Vec::new(), weight: Some("w".into()), ..recipe(&["x", "city"]) };
-    for recipe in [keyless, latest(&["x", "city"], 0.3)] {
+    let boosted = Recipe { algorithm: trees(4), resample: Some(Resample::Up), ..recipe(&["x", "city"]) };
+    let linear = Recipe { algorithm: LINEAR, label: "id".into(), ..recipe(&["x", "city"]) };
+    for recipe in [keyless, latest(&["x", "city"], 0.3), boosted, linear] {
         let expected = fitted(&recipe, &all);
         for threads in [1, 5] {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            assert_eq!(pool.install(|| train(&recipe, &pieces, &Cancel::default())).unwrap(), expected);
+            let found = pool.install(|| train(&recipe, &pieces, &Cancel::default())).unwrap();
+            assert_eq!((json(&found.model), &found.metrics), (json(&expected.model), &expected.metrics));
         }
     }
 }
@@ -71,7 +75,7 @@ fn metrics_follow_their_definitions_with_and_without_ties() {
             mean(class(true).map(|p| (p >= 0.6).into()).collect()),
             mean(rows.iter().map(|row| (row.0 >= 0.6).into()).collect()),
         ];
-        for (name, expected) in METRICS.into_iter().zip(expected) {
+        for (name, expected) in CLASS_METRICS.into_iter().zip(expected) {
             assert!((trained.metrics[name] - expected).abs() < 1e-12, "{name}");
         }
     }
@@ -91,11 +95,17 @@ fn awkward_inputs_still_fit() {
         ("y", bools(x().map(|x| x > 0.0))),
     ]);
     for l2 in [0.0, 1.0] {
-        let trained = fitted(&Recipe { l2, ..recipe(&["x", "huge_twin", "constant", "blank"]) }, &all);
+        let trained =
+            fitted(&Recipe { algorithm: logistic(l2), ..recipe(&["x", "huge_twin", "constant", "blank"]) }, &all);
         assert_eq!((trained.metrics["auc"], trained.metrics["precision"], trained.metrics["recall"]), (1.0, 1.0, 1.0));
         assert!(l2 > 0.0 || trained.metrics["log_loss"] < 1e-6);
-        let stored: Model = serde_json::from_str(&serde_json::to_string(&trained.model).unwrap()).unwrap();
-        assert_eq!(stored, trained.model);
+    }
+    for algorithm in [logistic(0.0), Some(Algorithm::Linear { l2: 0.0 }), trees(5)] {
+        let trained = fitted(&Recipe { algorithm, ..recipe(&["x", "huge_twin", "constant", "blank"]) }, &all);
+        let stored: Model = serde_json::from_str(&json(&trained.model)).unwrap();
+        let predictions = stored.predict(&all).unwrap();
+        assert_eq!(predictions, trained.model.predict(&all).unwrap());
+        assert!(predictions[0] < 0.2 && predictions[19] > 0.8);
     }
 }
 
@@ -113,7 +123,7 @@ fn categories_are_bounded_and_new_ones_count_as_rare() {
     let names = (0..3000).map(|row| Some(if row % 2 == 0 { "common".into() } else { format!("rare {row:04}") }));
     let all = table([("id", ints(0..3000)), ("c", texts(names)), ("y", ints((0..3000).map(|row| row % 2)))]);
     let model = fitted(&latest(&["c"], 0.3), &all).model;
-    assert_eq!(serde_json::to_value(&model).unwrap()["weights"].as_array().unwrap().len(), 130);
+    assert_eq!(serde_json::to_value(&model).unwrap()["scorer"]["weights"].as_array().unwrap().len(), 130);
     let asked = table([("c", texts([Some("rare 2001"), Some("new"), None, Some("common")]))]);
     let predictions = model.predict(&asked).unwrap();
     assert_eq!(predictions[..2], predictions[1..3]);

@@ -1,18 +1,61 @@
 //! Tests of training, through the crate's public interface.
 #![allow(clippy::unwrap_used)]
 
+mod algorithms;
+mod explain;
 mod fit;
+mod leaks;
 mod refusals;
 mod split;
 
+use std::collections::BTreeMap;
+use std::slice::from_ref;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Int64Type;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tidegate_core::Cancel;
+use tidegate_core::learning::{Algorithm, Resample, Trees};
 use tidegate_core::settings::{Split, SplitBy};
-use tidegate_learn::{Recipe, Trained, train};
+use tidegate_learn::{Error, Model, Recipe, Sides, Task, fit, measure, split};
+
+const LINEAR: Option<Algorithm> = Some(Algorithm::Linear { l2: 1.0 });
+
+#[derive(Debug)]
+struct Trained {
+    model: Model,
+    metrics: BTreeMap<String, f64>,
+    sides: Sides,
+}
+
+fn train(recipe: &Recipe, batches: &[RecordBatch], cancel: &Cancel) -> Result<Trained, Error> {
+    let sides = split(recipe, batches)?;
+    let model = fit(recipe, &sides, recipe.seeds[0], cancel)?;
+    let metrics = measure(recipe, sides.task, &sides.test, &predictions(&model, &sides.test))?;
+    Ok(Trained { model, metrics, sides })
+}
+
+fn predictions(model: &Model, batches: &[RecordBatch]) -> Vec<f64> {
+    batches.iter().flat_map(|batch| model.predict(batch).unwrap()).collect()
+}
+
+fn json(model: &Model) -> String {
+    serde_json::to_string(model).unwrap()
+}
+
+fn values(batches: &[RecordBatch], name: &str) -> Vec<i64> {
+    batches.iter().flat_map(|batch| batch[name].as_primitive::<Int64Type>().values().to_vec()).collect()
+}
+
+fn logistic(l2: f64) -> Option<Algorithm> {
+    Some(Algorithm::Logistic { l2 })
+}
+
+fn trees(trees: usize) -> Option<Algorithm> {
+    Some(Algorithm::BoostedTrees(Trees { trees, depth: 4, learning_rate: 0.3, ..Trees::default() }))
+}
 
 fn recipe(inputs: &[&str]) -> Recipe {
     Recipe {
@@ -20,7 +63,9 @@ fn recipe(inputs: &[&str]) -> Recipe {
         inputs: inputs.iter().map(|name| name.to_string()).collect(),
         key: vec!["id".into()],
         split: Split { test: 0.3, by: SplitBy::Key },
-        l2: 1.0,
+        algorithm: logistic(1.0),
+        resample: None,
+        seeds: vec![1],
         threshold: 0.5,
         weight: None,
     }
@@ -32,7 +77,7 @@ fn latest(inputs: &[&str], test: f64) -> Recipe {
 }
 
 fn fitted(recipe: &Recipe, table: &RecordBatch) -> Trained {
-    train(recipe, std::slice::from_ref(table), &Cancel::default()).unwrap()
+    train(recipe, from_ref(table), &Cancel::default()).unwrap()
 }
 
 fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {

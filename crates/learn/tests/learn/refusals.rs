@@ -2,7 +2,6 @@
 
 use arrow::array::Date32Array;
 use tidegate_core::Cancelled;
-use tidegate_learn::Error;
 
 use super::*;
 
@@ -47,7 +46,11 @@ fn bad_settings_say_what_to_change() {
     let cases = [
         (latest(&["xx"], 0.5), "x", ints(0..4), "did you mean `x`?"),
         (latest(&["y"], 0.5), "x", ints(0..4), "also in `inputs`"),
-        (Recipe { l2: f64::NAN, ..good.clone() }, "x", ints(0..4), "`l2`"),
+        (Recipe { algorithm: logistic(f64::NAN), ..good.clone() }, "x", ints(0..4), "`l2`"),
+        (latest(&["x", "x"], 0.5), "x", ints(0..4), "twice"),
+        (Recipe { algorithm: trees(0), ..good.clone() }, "x", ints(0..4), "`trees`"),
+        (Recipe { seeds: Vec::new(), ..good.clone() }, "x", ints(0..4), "`seeds`"),
+        (Recipe { algorithm: None, resample: Some(Resample::Up), ..good.clone() }, "y", ints(0..4), "`resample`"),
         (good.clone(), "x", Arc::new(Date32Array::from(vec![1; 4])), "extract(month from x)"),
         (good, "id", texts([Some("1"); 4]), "must be a timestamp, date or int"),
     ];
@@ -61,5 +64,28 @@ fn bad_settings_say_what_to_change() {
 fn training_can_be_interrupted() {
     let cancel = Cancel::default();
     cancel.interrupt();
-    assert_eq!(train(&recipe(&["x"]), &[loans(100)], &cancel), Err(Error::Cancelled(Cancelled::Interrupted)));
+    assert!(matches!(train(&recipe(&["x"]), &[loans(100)], &cancel), Err(Error::Cancelled(Cancelled::Interrupted))));
+}
+
+#[test]
+fn trees_stop_between_rounds() {
+    let recipe = Recipe { algorithm: trees(10_000), ..recipe(&["x", "city"]) };
+    let (sides, cancel) = (split(&recipe, &[loans(5000)]).unwrap(), Cancel::default());
+    std::thread::scope(|scope| {
+        let fitting = scope.spawn(|| fit(&recipe, &sides, 1, &cancel));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        cancel.interrupt();
+        assert!(matches!(fitting.join().unwrap(), Err(Error::Cancelled(Cancelled::Interrupted))));
+    });
+}
+
+#[test]
+fn bad_predictions_are_refused() {
+    let rows = [table([("y", ints([0, 1]))])];
+    for (predictions, words) in [(&[0.5][..], "1 prediction for 2 rows"), (&[0.5, f64::NAN], "for 1 of 2 rows")] {
+        let error = measure(&recipe(&["x"]), Task::Classes, &rows, predictions).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    let scores = measure(&recipe(&["x"]), Task::Classes, &rows, &[-3.0, 2.0]).unwrap();
+    assert_eq!((scores["auc"], scores.get("log_loss")), (1.0, None));
 }

@@ -109,7 +109,13 @@ pub(super) fn duplicates(now: &RowsProfile, past: &VecDeque<Batch>, evidence: &m
     });
 }
 
-pub(super) fn replay(name: &str, now: &RowsProfile, past: &VecDeque<Batch>, evidence: &mut Evidence) {
+pub(super) fn replay(
+    name: &str,
+    now: &RowsProfile,
+    past: &VecDeque<Batch>,
+    is_harmless: bool,
+    evidence: &mut Evidence,
+) {
     let others = past.iter().enumerate().filter(|(_, past)| past.name != name);
     let likest = others.map(|(at, past)| (at, overlap(now, &past.rows))).max_by(|a, b| a.1.total_cmp(&b.1));
     let Some((at, share)) = likest.filter(|(_, share)| *share >= 0.5) else { return };
@@ -119,7 +125,7 @@ pub(super) fn replay(name: &str, now: &RowsProfile, past: &VecDeque<Batch>, evid
     let is_correction = past.iter().any(|past| past.name == name && overlap(now, &past.rows) >= share);
     let verdict = if is_correction || usual.centre + usual.wobble >= 0.3 {
         Verdict::Usual
-    } else if share >= 0.9 && past.len() >= KNOWN {
+    } else if share >= 0.9 && past.len() >= KNOWN && !is_harmless {
         Verdict::Fault
     } else {
         Verdict::Unusual

@@ -58,7 +58,10 @@ impl Expression {
             let hint = "compute it in a SQL step, or use `references` or `unique` on the column";
             return Err(line.problem("a subquery or window function cannot be used here").hint(hint.to_owned()));
         }
-        Ok(Self { sql: Sql { text: text.to_owned(), line, code: code(text), variables: found.variables }, tree })
+        Ok(Self {
+            sql: Sql { text: text.to_owned(), line, code: code(text), variables: found.variables, names: found.names },
+            tree,
+        })
     }
 
     /// SQL that looks at one row at a time.
@@ -74,18 +77,6 @@ impl Expression {
 
     pub(crate) fn has_aggregate(&self) -> bool {
         holds(&self.tree, is_aggregate)
-    }
-
-    /// The unquoted names in it.
-    pub(crate) fn names(&self) -> Vec<String> {
-        let mut names = Vec::new();
-        let _ = ast::visit_expressions(&self.tree, |part| {
-            if let Expr::Identifier(name) = part {
-                names.push(name.value.to_lowercase());
-            }
-            ControlFlow::<()>::Continue(())
-        });
-        names
     }
 
     /// Splits a condition into the side that is measured and what is expected of it, as far as its form allows.

@@ -3,7 +3,7 @@
 mod expression;
 mod references;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Serialize, Serializer};
 use sqlparser::ast::{self, Statement};
@@ -29,6 +29,8 @@ pub struct Sql {
     pub code: Digest,
     /// Without their `$`, with the line of their first use.
     pub variables: BTreeMap<String, Line>,
+    /// Every name in it that could be a column's.
+    pub names: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -51,7 +53,13 @@ impl Query {
 
     fn read(text: &str, repeatable: bool) -> Result<Self> {
         let found = References::of(&parse_query(text)?, Line(1), repeatable)?;
-        let sql = Sql { text: text.to_owned(), line: Line(1), code: code(text), variables: found.variables };
+        let sql = Sql {
+            text: text.to_owned(),
+            line: Line(1),
+            code: code(text),
+            variables: found.variables,
+            names: found.names,
+        };
         Ok(Self { sql, tables: found.tables })
     }
 }

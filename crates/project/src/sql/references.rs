@@ -1,6 +1,6 @@
 //! Walks parsed SQL for the tables, variables and functions that it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::ControlFlow;
 
@@ -80,6 +80,7 @@ impl fmt::Display for TableName {
 pub(super) struct References {
     pub tables: Vec<Located<TableName>>,
     pub variables: BTreeMap<String, Line>,
+    pub names: BTreeSet<String>,
     first_line: Line,
     repeatable: bool,
     /// For each query being walked, the `with` names in scope, and those whose own queries are still to come.
@@ -170,6 +171,11 @@ impl Visitor for References {
     }
 
     fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<Problem> {
+        match expression {
+            Expr::Identifier(name) => self.names.extend([folded(name)]),
+            Expr::CompoundIdentifier(names) => self.names.extend(names.iter().map(folded)),
+            _ => {}
+        }
         let (true, Expr::Function(function)) = (self.repeatable, expression) else { return ControlFlow::Continue(()) };
         let (words, line) = self.words(&function.name);
         let name = words.join(".");

@@ -152,9 +152,21 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
+thread_local! {
+    static IS_GUARDED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Whether a panic on this thread would become a file's fault, so that a panic hook need not report it.
+pub fn is_guarded() -> bool {
+    IS_GUARDED.get()
+}
+
 /// Calls a library that decodes a binary format. Some of them panic at damage that they did not foresee.
 fn decode<T, E: std::error::Error + Send + Sync + 'static>(call: impl FnOnce() -> Result<T, E>) -> Result<T, Stop> {
-    match catch_unwind(AssertUnwindSafe(call)) {
+    let was_guarded = IS_GUARDED.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    IS_GUARDED.set(was_guarded);
+    match outcome {
         Ok(result) => result.map_err(Stop::of),
         Err(_) => Err(io::Error::other("its structure is broken").into()),
     }

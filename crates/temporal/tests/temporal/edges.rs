@@ -95,7 +95,7 @@ fn nested_values_pass_through_ties_and_revisions() {
         assert_eq!(&join(&[LATEST], &tied, &[0, 1]).unwrap()[0], &tied.inputs[0]);
         tied.key = vec![column(&Type::Int, [Some(1); 2])];
         let no = BooleanArray::from(vec![false; 2]);
-        let revisions = Revisions { events: tied, precedence: vec![1, 2], deleted: no.clone(), last: no };
+        let revisions = Revisions { events: tied, precedence: vec![1, 2], deleted: no };
         assert!(Backdated::new(&[revisions]).unwrap().finish().is_none());
     }
 }

@@ -105,7 +105,6 @@ impl Table {
             events: self.events(rows),
             precedence: rows.iter().map(|row| row.precedence).collect(),
             deleted: rows.iter().map(|row| Some(row.deleted)).collect(),
-            last: rows.iter().map(|row| Some(wins(row))).collect(),
         };
         let events = batches(&current, random).into_iter().map(|rows| self.events(rows)).collect();
         (events, batches(&past, random).into_iter().map(revisions).collect())

@@ -1,12 +1,14 @@
-//! Fits a logistic regression by Newton's method.
+//! Fits a logistic or a ridge regression by Newton's method, whose first step solves a ridge's normal equations.
 //!
-//! It minimises the sum of the rows' weighted log losses plus `l2 / 2` times the squares of all weights but the
-//! intercept. Invariant: the data alone decides which sums are taken and in what order.
+//! It minimises the rows' weighted log losses, or half their squared errors, plus `l2 / 2` times the squares of all
+//! weights but the intercept. Invariant: the data alone decides which sums are taken and in what order.
 
+use arrow::buffer::ScalarBuffer;
 use nalgebra::{Cholesky, DMatrix, DVector};
 use rayon::prelude::*;
 use tidegate_core::{Cancel, Cancelled};
 
+use crate::Task;
 use crate::inputs::Term;
 
 const MOST_STEPS: usize = 100;
@@ -15,14 +17,18 @@ const MOST_HALVINGS: usize = 60;
 /// A step that promises less than this share of the starting loss is the last.
 const TOLERANCE: f64 = 1e-10;
 
-/// A fit starts from that of one batch in this many, which saves most passes over the whole.
+/// The same for a fit that starts from a sample's. It is near enough that each step squares the error.
+const TOLERANCE_FROM_SAMPLE: f64 = 1e-7;
+
+/// A logistic fit starts from that of one batch in this many, which saves most passes over the whole.
 const SAMPLE: usize = 16;
 
 /// One batch of train rows.
 pub struct Examples {
     pub terms: Vec<Term>,
-    pub labels: Vec<bool>,
-    pub weights: Vec<f64>,
+    /// 0 and 1, or scaled numbers.
+    pub labels: ScalarBuffer<f64>,
+    pub weights: Option<ScalarBuffer<f64>>,
 }
 
 /// The loss at some weights, with its first and second derivatives. Only the Hessian's lower triangle is filled.
@@ -32,31 +38,39 @@ struct Slope {
     hessian: DMatrix<f64>,
 }
 
-pub fn fit(examples: &[Examples], width: usize, l2: f64, cancel: &Cancel) -> Result<Vec<f64>, Cancelled> {
-    Ok(descend(&examples.iter().collect::<Vec<_>>(), width, l2, cancel)?.data.into())
+pub fn fit(examples: &[Examples], task: Task, width: usize, l2: f64, cancel: &Cancel) -> Result<Vec<f64>, Cancelled> {
+    Ok(descend(&examples.iter().collect::<Vec<_>>(), task, width, l2, cancel)?.data.into())
 }
 
-pub fn predict(terms: &[Term], rows: usize, weights: &[f64]) -> Vec<f64> {
-    scores(terms, rows, weights).into_iter().map(|score| 1.0 / (1.0 + (-score).exp())).collect()
-}
-
-fn descend(examples: &[&Examples], width: usize, l2: f64, cancel: &Cancel) -> Result<DVector<f64>, Cancelled> {
-    let loss_at_zero = examples.iter().flat_map(|batch| &batch.weights).sum::<f64>() * std::f64::consts::LN_2;
-    let slope_at = |weights: &DVector<f64>| Slope::at(weights, examples, l2, cancel);
+fn descend(
+    examples: &[&Examples],
+    task: Task,
+    width: usize,
+    l2: f64,
+    cancel: &Cancel,
+) -> Result<DVector<f64>, Cancelled> {
+    let weight_of =
+        |batch: &&Examples| batch.weights.as_ref().map_or(batch.labels.len() as f64, |all| all.iter().sum());
+    // Exact for classes, and near enough for scaled numbers.
+    let loss_at_zero = examples.iter().map(weight_of).sum::<f64>() * std::f64::consts::LN_2;
+    let slope_at = |weights: &DVector<f64>| Slope::at(weights, examples, task, l2, cancel);
     let mut weights = DVector::zeros(width);
-    if examples.len() >= 2 * SAMPLE {
+    let from_sample = task == Task::Classes && examples.len() >= 2 * SAMPLE;
+    if from_sample {
         // A sample is more easily separable than the whole, so it always takes a penalty.
-        weights = descend(&examples.iter().copied().step_by(SAMPLE).collect::<Vec<_>>(), width, l2.max(1.0), cancel)?;
+        let sample: Vec<&Examples> = examples.iter().copied().step_by(SAMPLE).collect();
+        weights = descend(&sample, task, width, l2.max(1.0), cancel)?;
     }
     let mut here = slope_at(&weights)?;
-    if here.loss > loss_at_zero && examples.len() >= 2 * SAMPLE {
+    if from_sample && here.loss > loss_at_zero {
         weights.fill(0.0);
         here = slope_at(&weights)?;
     }
 
+    let tolerance = if from_sample { TOLERANCE_FROM_SAMPLE } else { TOLERANCE };
     'steps: for _ in 0..MOST_STEPS {
         let mut step = here.newton_step();
-        if step.dot(&here.gradient) <= TOLERANCE * loss_at_zero {
+        if step.dot(&here.gradient) <= tolerance * loss_at_zero {
             return Ok(weights - step);
         }
         for _ in 0..MOST_HALVINGS {
@@ -74,7 +88,13 @@ fn descend(examples: &[&Examples], width: usize, l2: f64, cancel: &Cancel) -> Re
 }
 
 impl Slope {
-    fn at(weights: &DVector<f64>, examples: &[&Examples], l2: f64, cancel: &Cancel) -> Result<Self, Cancelled> {
+    fn at(
+        weights: &DVector<f64>,
+        examples: &[&Examples],
+        task: Task,
+        l2: f64,
+        cancel: &Cancel,
+    ) -> Result<Self, Cancelled> {
         let width = weights.len();
         let zero = || Self { loss: 0.0, gradient: DVector::zeros(width), hessian: DMatrix::zeros(width, width) };
         // Each part has a Hessian of its own, so a wide model takes fewer.
@@ -83,7 +103,7 @@ impl Slope {
             let mut slope = zero();
             for batch in part {
                 cancel.check()?;
-                slope.add(batch, weights.as_slice());
+                slope.add(batch, task, weights.as_slice());
             }
             Ok(slope)
         };
@@ -102,18 +122,17 @@ impl Slope {
         Ok(total)
     }
 
-    fn add(&mut self, batch: &Examples, weights: &[f64]) {
+    fn add(&mut self, batch: &Examples, task: Task, weights: &[f64]) {
         let rows = batch.labels.len();
         let (mut errors, mut curves) = (vec![0.0; rows], vec![0.0; rows]);
         for (row, score) in scores(&batch.terms, rows, weights).into_iter().enumerate() {
-            let sign = if batch.labels[row] { -1.0 } else { 1.0 };
-            let (weight, miss) = (batch.weights[row], sign * score);
-            // The odds of the less likely class cannot overflow.
-            let odds = (-score.abs()).exp();
-            let likely = 1.0 / (1.0 + odds);
-            self.loss += weight * (miss.max(0.0) - likely.ln());
-            errors[row] = weight * sign * likely * if miss > 0.0 { 1.0 } else { odds };
-            curves[row] = weight * odds * likely * likely;
+            let (label, weight) = (batch.labels[row], batch.weights.as_ref().map_or(1.0, |weights| weights[row]));
+            let (loss, error, curve) = match task {
+                Task::Classes => log_loss(score, label),
+                Task::Numbers => ((score - label) * (score - label) / 2.0, score - label, 1.0),
+            };
+            self.loss += weight * loss;
+            (errors[row], curves[row]) = (weight * error, weight * curve);
         }
 
         let width = weights.len();
@@ -158,7 +177,17 @@ impl Slope {
     }
 }
 
-fn scores(terms: &[Term], rows: usize, weights: &[f64]) -> Vec<f64> {
+/// The loss of one row, with its first and second derivatives by the score.
+fn log_loss(score: f64, label: f64) -> (f64, f64, f64) {
+    let sign = 1.0 - 2.0 * label;
+    let miss = sign * score;
+    // The odds of the less likely class cannot overflow.
+    let odds = (-score.abs()).exp();
+    let likely = 1.0 / (1.0 + odds);
+    (miss.max(0.0) - likely.ln(), sign * likely * if miss > 0.0 { 1.0 } else { odds }, odds * likely * likely)
+}
+
+pub fn scores(terms: &[Term], rows: usize, weights: &[f64]) -> Vec<f64> {
     let mut scores = vec![0.0; rows];
     for term in terms {
         match term {

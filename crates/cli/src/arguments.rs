@@ -1,0 +1,219 @@
+//! The command line. `docs/commands.md` is generated from it.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const AFTER_HELP: &str = "\
+Exit status: 0 fine, 1 a gate stopped something, 2 the command or project is wrong, 3 a step or the system failed.
+
+To see it work:
+  tidegate init loans --example loans
+  tidegate -C loans run";
+
+/// Takes tabular data from raw records to a model, and gates every table before it is published.
+#[derive(Parser)]
+#[command(name = "tidegate", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Work as if started in this folder
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub folder: Option<PathBuf>,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Override a variable of tidegate.yaml
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment, global = true)]
+    pub vars: Vec<(String, String)>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a project
+    Init {
+        /// Where; by default this folder
+        dir: Option<PathBuf>,
+        /// Start from a worked example
+        #[arg(long, value_name = "NAME", value_parser = crate::commands::init::examples())]
+        example: Option<String>,
+    },
+    /// Write a source for a file, with a contract drafted from its rows
+    Add {
+        file: PathBuf,
+        /// The asset's name; by default the file's
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Build what is stale, gate it and publish it
+    Run {
+        /// Only these assets and what they need
+        assets: Vec<String>,
+        #[command(flatten)]
+        time: AsOf,
+        /// Build the named assets, or with no names all, even if they are fresh
+        #[arg(long)]
+        force: bool,
+    },
+    /// Say what a run would build and why, and change nothing
+    Status {
+        /// Only these assets and what they need
+        assets: Vec<String>,
+        #[command(flatten)]
+        time: AsOf,
+    },
+    /// Read published tables with SQL
+    ///
+    /// `"orders@3"` is version 3 of `orders`. `rejected.ASSET`, `dropped.ASSET` and `history.ASSET` hold the rows
+    /// that are not in a table, and `meta.runs`, `meta.builds`, `meta.checks` and `meta.reviews` are the records.
+    Query {
+        sql: String,
+        #[arg(long, value_enum)]
+        format: Option<Format>,
+        /// Read the tables as they were at this time
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+    },
+    /// Gate files against a contract; it needs no project and stores nothing
+    Check {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// An asset's YAML or SQL file, or an ODCS contract; without one, the files need only be readable
+        #[arg(long, value_name = "CONTRACT")]
+        against: Option<PathBuf>,
+        /// Which table of an ODCS contract that has several
+        #[arg(long, value_name = "NAME", requires = "against")]
+        table: Option<String>,
+        #[command(flatten)]
+        time: AsOf,
+    },
+    /// List past runs and reviews, newest first
+    Log {
+        /// Only those that did something to this asset
+        asset: Option<String>,
+        /// How many to list
+        #[arg(long, short = 'n', default_value_t = 20)]
+        limit: usize,
+    },
+    /// Show a run or an asset in full
+    Show {
+        /// A run's number or an asset's name; by default the last run
+        #[arg(value_name = "RUN|ASSET")]
+        what: Option<String>,
+    },
+    /// Compare the rows and distributions of two tables or versions, as in `diff orders@3 orders`
+    Diff { a: String, b: String },
+    /// Let a stopped batch through; the next run publishes it
+    Accept {
+        #[command(flatten)]
+        review: Review,
+        /// This is the new normal: compare later batches with it
+        #[arg(long)]
+        rebaseline: bool,
+    },
+    /// Set a stopped batch aside, so that later batches flow
+    Reject(Review),
+    /// Exchange contracts as ODCS, and find breaking changes
+    #[command(subcommand)]
+    Contract(Contract),
+    /// Rebuild some of a step's partitions
+    Backfill {
+        asset: String,
+        /// A date or time in the first partition
+        #[arg(long, value_name = "DATE")]
+        from: String,
+        /// A date or time in the last partition
+        #[arg(long, value_name = "DATE")]
+        to: String,
+        /// Which code to use; needed if it has changed since they were built
+        #[arg(long, value_enum)]
+        code: Option<Code>,
+        #[command(flatten)]
+        time: AsOf,
+    },
+    /// Merge small files; runs also do this as they go
+    Compact {
+        /// Only these assets
+        assets: Vec<String>,
+    },
+    /// Delete the files that no present table, model or version within `retain` needs
+    Gc {
+        /// Only say what would be deleted
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Read the whole store back and check it for damage
+    Verify,
+}
+
+#[derive(Subcommand)]
+pub enum Contract {
+    /// Print an asset's contract as ODCS 3.1
+    Export { asset: String },
+    /// Print an ODCS 3 contract as an asset's YAML
+    Import {
+        file: PathBuf,
+        /// Which table of a contract that has several
+        #[arg(long, value_name = "NAME")]
+        table: Option<String>,
+    },
+    /// List the changes between two contracts, Avro schemas or Protobuf files; exit 1 if one is breaking
+    Diff {
+        old: PathBuf,
+        new: PathBuf,
+        /// Whom to protect: `forward` the readers of the old, `backward` the data written to it, `full` both
+        #[arg(long, default_value = "forward")]
+        mode: tidegate_contract::Mode,
+    },
+}
+
+#[derive(Args)]
+pub struct AsOf {
+    /// The run's time, which is `$as_of`; by default now
+    #[arg(long, value_name = "TIME")]
+    pub as_of: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Review {
+    pub asset: String,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub reason: String,
+    /// Only this file or partition; by default all that the last gate stopped
+    #[arg(long = "batch", value_name = "BATCH")]
+    pub batches: Vec<String>,
+    /// Who decides; by default Git's user.email, or else the account's name
+    #[arg(long, value_name = "NAME", env = "TIDEGATE_USER", hide_env_values = true)]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Parquet,
+    Arrow,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Code {
+    /// Today's code, which restates the past
+    Current,
+    /// The code that built each partition last, which reproduces it
+    Recorded,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or_else(|| "write it as NAME=VALUE".to_owned())
+}

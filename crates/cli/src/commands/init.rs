@@ -1,0 +1,108 @@
+//! `init` and `add`: they write a project's files, and never over one that is there.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::builder::PossibleValuesParser;
+use include_dir::{Dir, DirEntry, include_dir};
+use serde_json::json;
+use tidegate_contract::Draft;
+use tidegate_core::{Cancel, Column};
+use tidegate_project::{Env, PROJECT_FILE, Problem};
+
+use crate::arguments::Global;
+use crate::failure::{Exit, Failure, Result};
+use crate::output;
+use crate::workspace::Needs;
+
+/// `build.rs` copies them here without any store that running them has left.
+static EXAMPLES: Dir = include_dir!("$OUT_DIR/examples");
+
+pub fn examples() -> PossibleValuesParser {
+    PossibleValuesParser::new(EXAMPLES.dirs().filter_map(|example| example.path().to_str()))
+}
+
+pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Result {
+    let typed = dir.unwrap_or(Path::new("."));
+    let root = global.path(typed);
+    let files = match example.and_then(|name| EXAMPLES.get_dir(name)) {
+        Some(example) => files_of(example, example.path()),
+        None => {
+            let name = std::path::absolute(&root)
+                .ok()
+                .and_then(|root| Some(Column::name_for(root.file_name()?.to_str()?)))
+                .filter(|name| !name.is_empty());
+            let settings = format!(
+                "name: {}\n# The zone of dates, partitions and times that carry none.\ntimezone: UTC\n",
+                json!(name.as_deref().unwrap_or("project"))
+            );
+            vec![(PathBuf::from(PROJECT_FILE), settings.into_bytes())]
+        }
+    };
+    if let Some((taken, _)) = files.iter().find(|(path, _)| root.join(path).exists()) {
+        return Err(Problem::new(format!("{} already exists", typed.join(taken).display()))
+            .hint("name a new folder: `tidegate init DIR`".to_owned())
+            .into());
+    }
+    files.iter().try_for_each(|(path, bytes)| create(&root.join(path), bytes))?;
+    std::fs::create_dir_all(root.join("assets"))
+        .map_err(|error| Failure::system(format!("cannot make the folder assets: {error}")))?;
+    let enter = dir.map(|dir| format!("cd {} && ", dir.display())).unwrap_or_default();
+    let next =
+        if example.is_some() { "tidegate run, and read README.md" } else { "tidegate add FILE, and then tidegate run" };
+    let whole = json!({"root": root, "files": files.iter().map(|(path, _)| path).collect::<Vec<_>>()});
+    output::either(global.json, &whole, |_| format!("started a project in {}\nnext: {enter}{next}", typed.display()));
+    Ok(Exit::Fine)
+}
+
+pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Result {
+    let (project, found) = (global.project(Needs::Assets, env)?, super::check::found(global, file)?);
+    let stem = file.file_name().and_then(|name| name.to_str()?.split('.').next());
+    let name = Column::name_for(name.or(stem).unwrap_or_default());
+    if name.is_empty() || name.starts_with('_') || project.assets.contains_key(&name) {
+        let problem =
+            if project.assets.contains_key(&name) { "is already an asset" } else { "cannot be an asset's name" };
+        return Err(Problem::new(format!("`{name}` {problem}")).hint("choose another with `--name`".to_owned()).into());
+    }
+    // The folder is resolved and the file is not, so that a link stays a link.
+    let path = found
+        .path
+        .parent()
+        .map(|folder| folder.join("."))
+        .and_then(|folder| folder.canonicalize().ok())
+        .zip(file.file_name())
+        .map_or(found.path.clone(), |(folder, name)| folder.join(name));
+    let pattern = path.strip_prefix(&project.root).unwrap_or(&path).to_string_lossy();
+    let draft = |columns: &[Column], batches: Vec<_>| {
+        let mut draft = Draft::new(columns);
+        batches.iter().for_each(|batch| draft.add(batch));
+        draft
+    };
+    let (columns, parts) = tidegate_run::read_file(found, project.zone, &Cancel::default(), draft)?;
+    let mut whole = Draft::new(&columns);
+    parts.into_iter().for_each(|part| whole.merge(part));
+    let (asset, yaml) = (format!("assets/{name}.yaml"), whole.yaml(&pattern));
+    create(&project.root.join(&asset), yaml.as_bytes())?;
+    output::either(global.json, &json!({"name": name, "file": asset, "yaml": yaml}), |_| {
+        format!("wrote {asset}:\n\n{yaml}\nread it over, and then: tidegate run")
+    });
+    Ok(Exit::Fine)
+}
+
+fn files_of(folder: &Dir, base: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let files = |entry: &DirEntry| match entry {
+        DirEntry::Dir(folder) => files_of(folder, base),
+        DirEntry::File(file) => {
+            vec![(file.path().strip_prefix(base).unwrap_or(file.path()).to_owned(), file.contents().to_vec())]
+        }
+    };
+    folder.entries().iter().flat_map(files).collect()
+}
+
+fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+    let written = path
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::File::create_new(path)?.write_all(bytes));
+    written.map_err(|error| Failure::system(format!("cannot write {}: {error}", path.display())))
+}

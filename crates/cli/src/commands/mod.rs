@@ -1,0 +1,64 @@
+//! One function for each command.
+
+mod check;
+mod contract;
+mod diff;
+pub mod init;
+mod records;
+mod review;
+mod run;
+mod upkeep;
+
+use tidegate_project::{Env, Problem};
+use tidegate_store::Decision;
+
+use crate::arguments::{Arguments, Command, Format, Global};
+use crate::failure::{Exit, Result};
+use crate::output;
+use crate::workspace::{Needs, Workspace, instant};
+
+pub fn run(Arguments { command, global }: &Arguments) -> Result {
+    let env = &Env::of_process();
+    let outcome = match command {
+        Command::Init { dir, example } => init::init(global, dir.as_deref(), example.as_deref()),
+        Command::Add { file, name } => init::add(global, env, file, name.as_deref()),
+        Command::Run { assets, time, force } => run::run(global, env, assets, time, *force),
+        Command::Status { assets, time } => run::status(global, env, assets, time),
+        Command::Backfill { asset, from, to, code, time } => run::backfill(global, env, asset, [from, to], *code, time),
+        Command::Query { sql, format, at } => query(global, env, sql, *format, at.as_ref()),
+        Command::Check { files, against, table, time } => {
+            check::check(global, env, files, against.as_deref(), table.as_deref(), time)
+        }
+        Command::Log { asset, limit } => records::log(global, env, asset.as_deref(), *limit),
+        Command::Show { what } => records::show(global, env, what.as_deref()),
+        Command::Diff { a, b } => diff::diff(global, env, a, b),
+        Command::Accept { review, rebaseline } => {
+            review::review(global, env, review, if *rebaseline { Decision::Rebaselined } else { Decision::Accepted })
+        }
+        Command::Reject(review) => review::review(global, env, review, Decision::Rejected),
+        Command::Contract(command) => contract::run(global, env, command),
+        Command::Compact { assets } => upkeep::compact(global, env, assets),
+        Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
+        Command::Verify => upkeep::verify(global, env),
+    };
+    outcome.map_err(|failure| failure.redacted(env))
+}
+
+fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Option<&String>) -> Result {
+    let format = global.format(format)?;
+    let workspace = Workspace::read(global.project(Needs::Settings, env)?)?;
+    let at = instant(&workspace.project, at)?;
+    let (columns, batches) = tidegate_run::query(&workspace.runner(at, &()), sql, at)?;
+    output::rows::write(&columns, batches, format, workspace.project.zone)?;
+    Ok(Exit::Fine)
+}
+
+impl Global {
+    fn format(&self, asked: Option<Format>) -> Result<Format> {
+        match (asked, self.json) {
+            (None | Some(Format::Json), true) => Ok(Format::Json),
+            (Some(_), true) => Err(Problem::new("`--json` cannot go with another `--format`").into()),
+            (asked, false) => Ok(asked.unwrap_or(Format::Table)),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `run`, `backfill` and `status`.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use tidegate_core::Instant;
+use tidegate_core::words::counted;
+use tidegate_project::{Env, Problem, Project};
+use tidegate_run::{Backfill, Runner, WhichCode};
+use tidegate_store::{INSTANCE, Run, Status};
+
+use crate::arguments::{AsOf, Code, Global};
+use crate::failure::{Exit, Result};
+use crate::output::progress::Progress;
+use crate::output::report::{self, Setting};
+use crate::output::{self, Message};
+use crate::workspace::{Needs, Workspace, instant};
+
+pub fn run(global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
+    let project = global.project(Needs::Assets, env)?;
+    if project.select(assets)?.is_empty() {
+        Message::notice("there are no assets yet")
+            .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
+            .say();
+    }
+    build(global, project, "run", time, |runner| runner.run(assets, force))
+}
+
+pub fn backfill(
+    global: &Global,
+    env: &Env,
+    asset: &str,
+    [from, to]: [&String; 2],
+    code: Option<Code>,
+    time: &AsOf,
+) -> Result {
+    let project = global.project(Needs::Assets, env)?;
+    let parse = |text: &String| Instant::parse(text, project.zone).map_err(Problem::new);
+    // A bare date ends at its own midnight, so that all its hours are included.
+    let last = to
+        .trim()
+        .parse::<chrono::NaiveDate>()
+        .ok()
+        .and_then(|date| date.succ_opt())
+        .map(|next| Instant(Instant::midnight(next, project.zone).0 - 1));
+    let code = code.map(|code| if matches!(code, Code::Current) { WhichCode::Current } else { WhichCode::Recorded });
+    let backfill = Backfill { from: parse(from)?, to: last.map_or_else(|| parse(to), Ok)?, code };
+    if backfill.from > backfill.to {
+        return Err(Problem::new("`--from` is after `--to`").into());
+    }
+    build(global, project, "backfill", time, |runner| runner.backfill(asset, &backfill))
+}
+
+fn build(
+    global: &Global,
+    project: Project,
+    command: &str,
+    time: &AsOf,
+    work: impl FnOnce(&Runner) -> tidegate_run::Result<Run>,
+) -> Result {
+    let as_of = instant(&project, time.as_of.as_ref())?;
+    let (workspace, progress) = (Workspace::write(project, command)?, Progress::default());
+    let run = work(&workspace.runner(as_of, &progress))?;
+    output::either(global.json, &run, |run| {
+        format!("{}\nrun {} {} in {:.2}s", report::assets(&run.assets), run.run, run.status, run.seconds)
+            .trim_start()
+            .to_owned()
+    });
+    if workspace.cancel.check().is_err() {
+        Message::error("interrupted; what was published stands, and the next run carries on").say();
+        return Ok(Exit::Interrupted);
+    }
+    for build in &run.assets {
+        let file = workspace.project.assets.get(&build.name).map(|asset| asset.file.as_str());
+        let skipped = if build.status.is_settled() { vec![] } else { skipped(&workspace.project, &run, &build.name) };
+        report::tell(build, &Setting { file, skipped: Some(skipped) });
+    }
+    Ok(run.status.into())
+}
+
+/// The assets downstream of `cause` that the run left alone.
+fn skipped<'a>(project: &Project, run: &'a Run, cause: &'a str) -> Vec<&'a str> {
+    let mut reached = BTreeSet::from([cause]);
+    let is_reached = |name: &&'a str| {
+        project
+            .assets
+            .get(*name)
+            .is_some_and(|asset| asset.upstream().iter().any(|input| reached.contains(input.as_str())))
+            && reached.insert(*name)
+    };
+    run.assets
+        .iter()
+        .filter(|build| build.status == Status::Skipped)
+        .map(|build| build.name.as_str())
+        .filter(is_reached)
+        .collect()
+}
+
+pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Result {
+    let workspace = Workspace::look(global.project(Needs::Assets, env)?)?;
+    let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
+    let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
+    let whole = json!({"instance": INSTANCE, "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});
+    let verdict = if stale > 0 {
+        format!("a run would look at {}", counted(stale, "asset"))
+    } else {
+        "a run would do nothing".to_owned()
+    };
+    output::either(global.json, &whole, |_| format!("{}\n{verdict}", report::assets(&builds)).trim_start().to_owned());
+    Ok(Exit::Fine)
+}

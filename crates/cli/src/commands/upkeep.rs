@@ -1,0 +1,63 @@
+//! `compact`, `gc` and `verify`.
+
+use serde_json::json;
+use tidegate_core::words::{counted, suggest};
+use tidegate_project::{Env, Problem};
+use tidegate_store::upkeep::{self, Compacted};
+
+use crate::arguments::Global;
+use crate::failure::{Exit, Result};
+use crate::output::{self, Message};
+use crate::workspace::{Needs, Workspace};
+
+pub fn compact(global: &Global, env: &Env, assets: &[String]) -> Result {
+    let Workspace { store, cancel, .. } = &Workspace::write(global.project(Needs::Settings, env)?, "compact")?;
+    let stored = store.assets();
+    if let Some(unknown) = assets.iter().find(|name| !stored.contains(name)) {
+        return Err(Problem::new(format!("there is no published table `{unknown}`"))
+            .hint(suggest(unknown, stored.iter().map(String::as_str)))
+            .into());
+    }
+    let chosen = stored.iter().filter(|name| assets.is_empty() || assets.contains(name));
+    let mut done =
+        chosen.map(|asset| upkeep::compact(store, asset, cancel)).collect::<tidegate_store::Result<Vec<_>>>()?;
+    store.settle()?;
+    done.retain(|done| done.files_after < done.files_before);
+    let line = |done: &Compacted| {
+        format!("`{}`: {} became {}\n", done.asset, counted(done.files_before as u64, "file"), done.files_after)
+    };
+    output::either(global.json, &json!({"compacted": done}), |_| {
+        if done.is_empty() { "nothing to merge".to_owned() } else { done.iter().map(line).collect() }
+    });
+    Ok(Exit::Fine)
+}
+
+pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
+    let Workspace { store, project, .. } = &Workspace::write(global.project(Needs::Settings, env)?, "gc")?;
+    output::either(global.json, &upkeep::collect(store, project.retain, dry_run)?, |collected| {
+        let verb = if dry_run { "would delete" } else { "deleted" };
+        format!(
+            "{verb} {} ({}); versions of the last {} are kept",
+            counted(collected.files, "file"),
+            output::bytes(collected.bytes),
+            project.retain
+        )
+    });
+    Ok(Exit::Fine)
+}
+
+pub fn verify(global: &Global, env: &Env) -> Result {
+    // The lease keeps a run's new files and entries from looking like damage.
+    let workspace = Workspace::write(global.project(Needs::Settings, env)?, "verify")?;
+    let verified = upkeep::verify(&workspace.store)?;
+    verified.problems.iter().for_each(|problem| Message::error(problem).say());
+    output::either(global.json, &verified, |verified| {
+        let found = if verified.problems.is_empty() {
+            "all is whole".to_owned()
+        } else {
+            counted(verified.problems.len() as u64, "problem")
+        };
+        format!("read {} and the journal up to entry {}: {found}", counted(verified.files, "file"), verified.entries)
+    });
+    Ok(if verified.problems.is_empty() { Exit::Fine } else { Exit::Failed })
+}

@@ -1,0 +1,118 @@
+//! What a command works on: the project, its store and the SQL engine.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tidegate_core::{Cancel, Clock, Instant};
+use tidegate_project::{Env, Problem, Project};
+use tidegate_run::{Observer, Runner};
+use tidegate_sql::DataFusion;
+use tidegate_store::{Folder, Lease, Store};
+
+use crate::arguments::Global;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::Message;
+
+/// After Ctrl-C, work that has not stopped by itself within this long is cut off, which is as safe as any crash.
+const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
+
+pub struct Workspace {
+    pub project: Project,
+    pub store: Store,
+    pub cancel: Cancel,
+    engine: DataFusion,
+    _lease: Option<Lease>,
+}
+
+/// How much of the project a command needs. Those that need only settings work while an asset is being edited.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Settings,
+    Assets,
+}
+
+impl Global {
+    /// A path that the user typed, which is relative to `-C`.
+    pub fn path(&self, typed: &Path) -> PathBuf {
+        self.folder.as_ref().map_or_else(|| typed.to_owned(), |folder| folder.join(typed))
+    }
+
+    pub fn here(&self) -> Result<PathBuf> {
+        let folder = self.folder.clone().unwrap_or_else(|| ".".into());
+        Ok(folder
+            .canonicalize()
+            .map_err(|error| Problem::new(format!("cannot open the folder {}: {error}", folder.display())))?)
+    }
+
+    pub fn project(&self, needs: Needs, env: &Env) -> Result<Project> {
+        let root = Project::find(&self.here()?)?;
+        let project = match needs {
+            Needs::Settings => Project::settings(&root, &self.vars, env.clone()).map_err(Failure::from),
+            Needs::Assets => Project::load(&root, &self.vars, env.clone()).map_err(Failure::from),
+        };
+        project.map_err(|failure| failure.under(&root))
+    }
+}
+
+impl Workspace {
+    /// Changes nothing and never waits.
+    pub fn look(project: Project) -> Result<Self> {
+        Ok(Self::new(Store::open(folder(&project), Clock::system())?, project, interruptible(), None))
+    }
+
+    /// The same, but finishes what a crash left between the journal and the Delta logs.
+    pub fn read(project: Project) -> Result<Self> {
+        let workspace = Self::look(project)?;
+        // A store that cannot be written, such as a backup, can still be read.
+        workspace.store.settle().ok();
+        Ok(workspace)
+    }
+
+    /// Waits for its turn to write.
+    pub fn write(project: Project, command: &str) -> Result<Self> {
+        let (cancel, clock) = (interruptible(), Clock::system());
+        let holder = format!(
+            "`tidegate {command}` (process {}, since {})",
+            std::process::id(),
+            crate::output::time(clock.now())
+        );
+        let waiting = |other: &str| Message::notice(format!("waiting for {other} to finish")).say();
+        let (store, lease) = Store::lease(folder(&project), clock, &holder, &cancel, &waiting)?;
+        Ok(Self::new(store, project, cancel, Some(lease)))
+    }
+
+    pub fn detached(env: &Env) -> Self {
+        Self::new(Store::empty(Clock::system()), Project::detached(env.clone()), interruptible(), None)
+    }
+
+    fn new(store: Store, project: Project, cancel: Cancel, lease: Option<Lease>) -> Self {
+        Self { engine: DataFusion::new(project.zone), project, store, cancel, _lease: lease }
+    }
+
+    pub fn runner<'a>(&'a self, as_of: Option<Instant>, observer: &'a dyn Observer) -> Runner<'a> {
+        let Self { project, store, engine, cancel, .. } = self;
+        Runner { project, store, engine, observer, cancel: cancel.clone(), as_of: as_of.unwrap_or_else(|| store.now()) }
+    }
+}
+
+/// A time that the user typed, in the project's zone.
+pub fn instant(project: &Project, typed: Option<&String>) -> Result<Option<Instant>> {
+    Ok(typed.map(|text| Instant::parse(text, project.zone).map_err(Problem::new)).transpose()?)
+}
+
+fn folder(project: &Project) -> Arc<Folder> {
+    Arc::new(Folder(project.root.join(".tidegate")))
+}
+
+fn interruptible() -> Cancel {
+    let cancel = Cancel::default();
+    let asked = cancel.clone();
+    let handler = move || {
+        asked.interrupt();
+        std::thread::sleep(GRACE);
+        std::process::exit(Exit::Interrupted as i32);
+    };
+    // Without a handler Ctrl-C ends the process at once, which loses nothing either.
+    ctrlc::set_handler(handler).ok();
+    cancel
+}

@@ -1,0 +1,302 @@
+//! Tables that are computed from other tables: steps, their partitions, and training sets.
+
+pub(crate) mod slices;
+pub(crate) mod step;
+pub(crate) mod training;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use tidegate_core::words::excerpt;
+use tidegate_core::{Column, Digest, Instant, conform, schema_of};
+use tidegate_project::{Drift, Problem};
+use tidegate_store::upsert::Incoming;
+use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, totals};
+
+use crate::decide::Reason;
+use crate::engine::Batches;
+use crate::gate::{Batch, Failing, Gate, Inspector, counting, is_profiled, refusal};
+use crate::intake::{DropRule, Gathered, Intake, Keep, count_dropped};
+use crate::job::{Job, column};
+use crate::publish::{Candidate, KEPT, publish};
+use crate::{Error, Result};
+
+/// Rows are taken in about this many at a time, each lot of which makes a file.
+const PART_ROWS: usize = 256 * 1024;
+
+/// The results of a computation on their way to the gate.
+pub(crate) struct Results<'a> {
+    pub inspector: &'a Inspector<'a>,
+    pub stage: &'a Stage<'a>,
+    pub gathered: Mutex<Gathered>,
+    /// Values that did not fit a declared type, by partition.
+    pub misfits: Mutex<BTreeMap<Option<Instant>, Checked>>,
+}
+
+/// What the gate made of the results.
+pub(crate) struct Judged {
+    pub new: Vec<Piece>,
+    /// The partitions whose stored rows give way to new ones. A whole table's is none.
+    pub replaced: BTreeSet<Option<Instant>>,
+    pub stopped: BTreeSet<Option<Instant>>,
+}
+
+/// A result's columns, with the types that the contract declares.
+pub(crate) fn declared(job: &Job, found: &[Column]) -> Result<Vec<Column>> {
+    let mut columns = found.to_vec();
+    for facts in &job.asset.contract.columns {
+        if let Some((found, kind)) = column(found, &facts.declared.name).zip(facts.declared.kind.as_ref()) {
+            columns.iter_mut().filter(|column| column.name == found.name).for_each(|column| column.kind = kind.clone());
+        }
+    }
+    // Other tools do not tell columns apart by letter case.
+    let mut seen = BTreeSet::new();
+    match columns.iter().find(|column| !seen.insert(column.name.to_lowercase())) {
+        Some(twice) => Err(Problem::new(format!("two columns are named `{}`", twice.name))
+            .hint("rename one with `as`, or give a group a `prefix`".to_owned())
+            .into()),
+        None if columns.is_empty() => Err(Error::wrong("the result has no columns")),
+        None => Ok(columns),
+    }
+}
+
+impl<'a> Results<'a> {
+    pub fn new(inspector: &'a Inspector<'a>, stage: &'a Stage<'a>) -> Self {
+        Self { inspector, stage, gathered: Mutex::default(), misfits: Mutex::default() }
+    }
+
+    pub fn intake(&self, drops: Vec<DropRule<'a>>) -> Intake<'a> {
+        let job = self.inspector.job;
+        Intake::new(
+            job,
+            self.inspector,
+            drops,
+            if job.asset.loading.upsert.is_some() { Keep::Memory } else { Keep::Staged(self.stage) },
+        )
+    }
+
+    /// Takes all the rows of one partition, or of the whole table.
+    pub fn take(&self, intake: &Intake, partition: Option<Instant>, mut batches: Batches) -> Result<()> {
+        let mut position = 0;
+        let mut parts = std::iter::from_fn(move || {
+            let (start, mut part) = (position, Vec::new());
+            while position - start < PART_ROWS
+                && let Some(batch) = batches.next()
+            {
+                let Ok(batch) = batch.map_err(|error| part.push(Err(error))) else { break };
+                position += batch.num_rows();
+                part.push(Ok(batch));
+            }
+            (!part.is_empty()).then_some((start as u64, part))
+        });
+        let take = |(position, part): (u64, Vec<Result<RecordBatch>>)| {
+            let fitted =
+                part.into_iter().filter_map(|batch| batch.and_then(|batch| self.fit(&batch, partition)).transpose());
+            intake.take(Lot { partition, delivery: None }, position, fitted.collect::<Result<_>>()?)
+        };
+        // Most results are one part, and those are not worth waking other threads for.
+        match parts.next() {
+            Some(first) if first.1.iter().flatten().map(RecordBatch::num_rows).sum::<usize>() >= PART_ROWS => {
+                std::iter::once(first).chain(parts).par_bridge().try_for_each(take)
+            }
+            first => first.map_or(Ok(()), take),
+        }
+    }
+
+    /// The batch in the table's types, or none if a value does not fit.
+    fn fit(&self, batch: &RecordBatch, partition: Option<Instant>) -> Result<Option<RecordBatch>> {
+        let (inspector, mut arrays) = (self.inspector, Vec::new());
+        for column in inspector.columns {
+            let Some(array) = batch.column_by_name(&column.name) else {
+                arrays.push(arrow::array::new_null_array(&column.kind.arrow(), batch.num_rows()));
+                continue;
+            };
+            match conform(array, &column.kind, inspector.job.project.zone) {
+                Ok(array) => arrays.push(array),
+                Err(misfit) => {
+                    let value = arrow::util::display::array_value_to_string(array, misfit.row)
+                        .ok()
+                        .filter(|_| !inspector.private.contains(&column.name));
+                    let message = format!("`{}` has a value that does not fit {}", column.name, column.kind);
+                    let check = refusal(
+                        &format!("{}.type", column.name),
+                        &format!("every value to be {}", column.kind),
+                        message,
+                        None,
+                    );
+                    let example = value.map(|value| format!("{}={}", column.name, excerpt(&value)));
+                    self.misfits.lock().entry(partition).or_insert(Checked { example, observed: 1.into(), ..check });
+                    return Ok(None);
+                }
+            }
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(Some(RecordBatch::try_new_with_options(schema_of(inspector.columns), arrays, &options)?))
+    }
+
+    /// Judges each partition's result, by its label. `input_rows` is the size of a whole table's largest input.
+    pub fn judge(
+        self,
+        gate: &mut Gate,
+        labels: Vec<(Option<Instant>, String)>,
+        input_rows: Option<u64>,
+        ledger: &Ledger,
+        report: &mut Build,
+    ) -> Result<Judged> {
+        let (job, mut gathered, mut misfits) =
+            (self.inspector.job, self.gathered.into_inner(), self.misfits.into_inner());
+        gathered.count(report);
+        let mut results: BTreeMap<Option<Instant>, Vec<Piece>> = BTreeMap::new();
+        gathered
+            .pieces
+            .iter()
+            .filter(|piece| piece.holds != Holding::Rejected)
+            .for_each(|piece| results.entry(piece.segment.lot.partition).or_default().push(piece.clone()));
+        let mut stored: BTreeMap<Option<Instant>, Vec<Piece>> = BTreeMap::new();
+        ledger
+            .pieces(&KEPT)
+            .into_iter()
+            .for_each(|piece| stored.entry(piece.segment.lot.partition).or_default().push(piece));
+        // Stored rows that stay are shown to any new check, which would repeat what their twins have just been told.
+        let keeps_files = job.ledger()?.columns == self.inspector.columns
+            && !job.because(|reason| matches!(reason, Reason::Checks | Reason::Settings));
+
+        let (mut batches, mut outcomes) = (Vec::new(), Vec::new());
+        for (partition, label) in labels {
+            let lot = Lot { partition, delivery: None };
+            let mut batch = Batch { label, lots: vec![lot], shaped: true, measured: true, ..Batch::default() };
+            batch.checks.extend(misfits.remove(&partition));
+            let pieces =
+                deduplicate(self.inspector, results.remove(&partition).unwrap_or_default(), &mut batch, gate, report)?;
+            let of = |pieces: &[Piece], holds| totals(pieces.iter().filter(|piece| piece.holds == holds));
+            let old = stored.remove(&partition).unwrap_or_default();
+            let is_same = keeps_files && KEPT.iter().all(|holds| of(&pieces, *holds) == of(&old, *holds));
+            let part = Digest::of(&(&batch.label, of(&pieces, Holding::Table)));
+            if ledger.reviews.get(&part) == Some(&Ruling::Rejected) {
+                report.notices.push(format!("the result for {} was rejected, so it is left as it was", batch.label));
+                continue;
+            }
+            batch.parts.insert(part);
+            batch.drifts = !is_same && batch.checks.is_empty();
+            // A forced run on the same input would count one observation twice.
+            let is_news = job.because(|reason| !matches!(reason, Reason::Forced | Reason::Backfill | Reason::Checks));
+            if let Some(tally) =
+                gathered.tallies.get(&lot).filter(|_| is_news && job.asset.contract.drift != Some(Drift::Off))
+            {
+                let rate = |(reason, _): &(String, _)| {
+                    (
+                        format!("the share of rows dropped as `{reason}`"),
+                        tally.dropped.get(reason).copied().unwrap_or(0),
+                        tally.rows_in,
+                    )
+                };
+                batch.shares.extend(job.asset.loading.drop.iter().filter(|_| !is_profiled(job.asset)).map(rate));
+            }
+            let kept = input_rows.filter(|_| is_news && job.asset.contract.drift != Some(Drift::Off));
+            batch.shares.extend(
+                kept.map(|whole| ("the share of input rows kept".to_owned(), of(&pieces, Holding::Table).0, whole)),
+            );
+            batches.push(batch);
+            outcomes.push((partition, pieces, is_same));
+        }
+        let mut judged = Judged { new: Vec::new(), replaced: BTreeSet::new(), stopped: BTreeSet::new() };
+        for (passes, (partition, pieces, is_same)) in
+            gate.judge(self.inspector, batches, &mut gathered)?.into_iter().zip(outcomes)
+        {
+            judged.stopped.extend((!passes).then_some(partition));
+            // A whole result goes on to the table's checks even if it has stopped, so that all failures are told.
+            if (passes || partition.is_none()) && !is_same {
+                judged.replaced.insert(partition);
+                judged.new.extend(pieces);
+            }
+        }
+        Ok(judged)
+    }
+}
+
+/// A step's `upsert` keeps one row for each key of its own result.
+fn deduplicate(
+    inspector: &Inspector,
+    pieces: Vec<Piece>,
+    batch: &mut Batch,
+    gate: &mut Gate,
+    report: &mut Build,
+) -> Result<Vec<Piece>> {
+    let Some(upsert) = inspector.job.asset.loading.upsert.as_ref().filter(|_| inspector.unusable.is_empty()) else {
+        return Ok(pieces);
+    };
+    let (rows, mut others): (Vec<Piece>, Vec<Piece>) =
+        pieces.into_iter().partition(|piece| piece.holds == Holding::Table);
+    let (count, (rule, deletes)) =
+        (totals(&rows).0, crate::source::upsert_rule(inspector.job, upsert, inspector.columns, vec![])?);
+    let incoming =
+        Incoming::new(&rule, rows, |batch| deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose())?;
+    count_dropped(report, "superseded", incoming.superseded());
+    count_dropped(report, "deleted", incoming.deleted());
+    if let Some(first) = incoming.ties.first() {
+        let failing = Failing {
+            rows: incoming.ties.iter().map(|ties| ties.num_rows() as u64).sum(),
+            example: Some((Default::default(), inspector.example(first, 0, &[]))),
+        };
+        let hint = Some(
+            "a step's rows have no order of their own; add a column that decides to `upsert: { order_by }`".to_owned(),
+        );
+        batch.checks.push(Checked {
+            hint,
+            is_final: true,
+            ..counting("key", None, &failing, count, "tie with a different row of the same key")
+        });
+        gate.reject_all(inspector, "key", &incoming.ties)?;
+    }
+    others.extend(incoming.into_pieces(|piece| Ok(Vec::from_iter((piece.holds == Holding::Table).then_some(piece))))?);
+    Ok(others)
+}
+
+/// The road for a table that is computed whole.
+pub(crate) fn whole(
+    job: &Job,
+    mut ledger: Ledger,
+    stage: &Stage,
+    drops: Vec<DropRule>,
+    batches: Batches,
+    basis: tidegate_store::Basis,
+    mut report: Build,
+) -> Result<Build> {
+    let (columns, private) = (
+        ledger.columns.clone(),
+        crate::private::private_given(job.project, job.store, job.asset, &ledger.notes.lineage)?,
+    );
+    if job.because(|reason| matches!(reason, Reason::Code | Reason::Settings | Reason::Variable(_))) {
+        ledger.notes.shares.clear();
+    }
+    let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
+    let results = Results::new(&inspector, stage);
+    let intake = results.intake(drops);
+    results.take(&intake, None, batches)?;
+    results.gathered.lock().absorb(intake.finish());
+    let input_rows = job.asset.inputs().iter().map(|input| job.store.head(&input.value.name).rows).max();
+    let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], input_rows, &ledger, &mut report)?;
+    let kept = if judged.replaced.is_empty() { ledger.pieces(&KEPT) } else { vec![] };
+    if judged.replaced.is_empty() {
+        // The result was the same, or has been rejected.
+        if job.head.version == 0 {
+            return Ok(job.close(
+                Build { why: "its only result was rejected".to_owned(), ..report },
+                Status::Skipped,
+                &job.head,
+            ));
+        }
+        ledger.columns.clone_from(&job.ledger()?.columns);
+    }
+    (ledger.slices, ledger.codes, ledger.notes.partitions, ledger.deliveries) = Default::default();
+    publish(
+        job,
+        stage,
+        gate,
+        Candidate { ledger, basis, kept, new: judged.new, without_stopped: false },
+        report,
+        Status::Unchanged,
+    )
+}

@@ -1,0 +1,176 @@
+//! A training set: each row of its spine, with every feature as it was known at that row's time.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use rayon::prelude::*;
+use tidegate_core::{Column, Duration, Instant, Type, conform, schema_of};
+use tidegate_project::{Kind, Pick, Problem, TrainingSet};
+use tidegate_store::{Attached, Basis, Build, Holding};
+use tidegate_temporal::{Asks, Join, Own};
+
+use crate::features::{Bound, instants, related};
+use crate::intake::{DropRule, is_true, moments};
+use crate::job::{Job, column, need, need_time};
+use crate::{Error, Result};
+
+pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
+    let (spine, stage) = (job.store.ledger(&set.from.value)?, job.stage());
+    let time = need_time(&spine.columns, &set.time, "time", &set.from.value)?;
+    let mut ledger = (*job.ledger()?).clone();
+    let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
+    let mut lineage: crate::private::Lineage =
+        spine.columns.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
+
+    let (mut columns, mut joins) = (spine.columns.clone(), Vec::new());
+    for pick in &set.features {
+        let Kind::Features(group) = &job.project.asset(&pick.group.value)?.kind else {
+            unreachable!("the project has checked its picks")
+        };
+        let bound = Bound::new(job, group, pick.of(group))?;
+        for (value, kind) in bound.values.iter().zip(bound.types()?) {
+            columns.push(Column::new(format!("{}{}", pick.prefix, value.name), kind));
+            lineage.insert(format!("{}{}", pick.prefix, value.name), from(&pick.group.value, &value.name));
+        }
+        joins.push((pick, &group.entity, bound));
+    }
+    super::declared(job, &columns)?;
+    let mut derived = Vec::new();
+    for (name, sql) in &set.derive {
+        let formula = job.formula(sql, &columns)?;
+        lineage.insert(
+            name.clone(),
+            formula.columns().iter().filter_map(|column| lineage.get(&column.name)).flatten().cloned().collect(),
+        );
+        columns.push(Column::new(name, formula.kind().clone()));
+        derived.push((name, formula));
+    }
+    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &columns)?, lineage);
+
+    let rows = job.store.read(&spine.pieces(&[Holding::Table]), &spine.columns)?;
+    let mut arrays: Vec<Vec<ArrayRef>> = rows.iter().map(|batch| batch.columns().to_vec()).collect();
+    for (pick, entity, bound) in &joins {
+        let values = join(job, set, pick, entity, bound, &spine.columns, &rows, time)?;
+        arrays.iter_mut().zip(values).for_each(|(arrays, values)| arrays.extend(values));
+    }
+    let assemble = |mut arrays: Vec<ArrayRef>| {
+        for (name, formula) in &derived {
+            let so_far = RecordBatch::try_new(schema_of(&columns[..arrays.len()]), arrays.clone())?;
+            arrays.push(
+                formula.evaluate(&so_far).map_err(|error| error.within(format_args!("the derived column `{name}`")))?,
+            );
+        }
+        Ok(RecordBatch::try_new(schema_of(&columns), arrays)?)
+    };
+    let batches: Vec<Result<RecordBatch>> = arrays.into_par_iter().map(assemble).collect();
+
+    let (mut drops, mut basis) =
+        (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.wanted.clone());
+    if let Some(matures) = set.matures {
+        drops.insert(0, immature(job, time, matures));
+        let stable = same_labels(job, &rows, time, matures)?;
+        basis = Basis {
+            valid: Some(
+                basis.valid.map_or(stable.clone(), |valid| valid.start.max(stable.start)..valid.end.min(stable.end)),
+            ),
+            ..basis
+        };
+    }
+    drop(rows);
+    match &set.guideline {
+        Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
+        None => drop(ledger.attachments.remove(&Attached::Guideline)),
+    }
+    super::whole(job, ledger, &stage, drops, Box::new(batches.into_iter()), basis, job.report())
+}
+
+#[expect(clippy::too_many_arguments, reason = "each is one side of the join, and they have no life together beyond it")]
+fn join(
+    job: &Job,
+    set: &TrainingSet,
+    pick: &Pick,
+    entity: &[String],
+    bound: &Bound,
+    spine: &[Column],
+    rows: &[RecordBatch],
+    time: &Column,
+) -> Result<Vec<Vec<ArrayRef>>> {
+    let group = &pick.group.value;
+    let mut on = Vec::new();
+    for (name, theirs) in entity.iter().zip(&bound.entity) {
+        let ours =
+            need(spine, pick.on.get(name).unwrap_or(name), "entity", &set.from.value).map_err(|error| match error {
+                Error::Wrong(problem) => problem
+                    .hint(format!("say which column it is, as in `{{ group: {group}, on: {{ {name}: COLUMN }} }}`"))
+                    .into(),
+                other => other,
+            })?;
+        on.push((ours, theirs));
+    }
+    let carried: Option<Vec<_>> = bound
+        .key
+        .iter()
+        .map(|theirs| Some((column(spine, &theirs.name).filter(|ours| compares(ours, theirs))?, theirs)))
+        .collect();
+    let is_entity = bound.key.len() == bound.entity.len() && bound.key.iter().all(|part| bound.entity.contains(part));
+    let has_latest = bound.values.iter().any(|value| value.window.is_none());
+    let (own, key) = match carried.filter(|key| !key.is_empty() && !is_entity && has_latest) {
+        Some(key) => (Own::Key, key),
+        None if related(job.project, &set.from.value, group) => (Own::SameTime, vec![]),
+        None => (Own::Unrelated, vec![]),
+    };
+    let asks = |batch: &RecordBatch| {
+        let array = |(ours, theirs): &(&Column, &Column)| {
+            let array = &batch[ours.name.as_str()];
+            let fitted = conform(array, &theirs.kind, job.project.zone).ok();
+            fitted.filter(|_| compares(ours, theirs) || array.null_count() == array.len()).ok_or_else(|| {
+                let message = format!(
+                    "`{}` is {} in `{}`, but `{}` is {} in `{group}`",
+                    ours.name, ours.kind, set.from.value, theirs.name, theirs.kind
+                );
+                Error::from(Problem::new(message).hint("declare one `type` for both".to_owned()))
+            })
+        };
+        let arrays = |pairs: &[(&Column, &Column)]| pairs.iter().map(array).collect::<Result<_>>();
+        Ok(Asks { entity: arrays(&on)?, time: instants(job, &batch[time.name.as_str()])?, key: arrays(&key)? })
+    };
+    let asks = rows.iter().map(asks).collect::<Result<Vec<_>>>()?;
+    let join = Join::new(&bound.group, &asks, own, &bound.revisions()?).map_err(|error| bound.explain(error))?;
+    bound.feed(|events| join.add(events))?;
+    join.finish(&job.cancel).map_err(|error| bound.explain(error))
+}
+
+/// Text is never matched with numbers, since `007` would meet 7.
+fn compares(ours: &Column, theirs: &Column) -> bool {
+    ours.kind == theirs.kind
+        || ours.kind.is_number() && theirs.kind.is_number()
+        || (&ours.kind, &theirs.kind) == (&Type::Date, &Type::Timestamp)
+}
+
+/// A row with no time cannot be shown to be old enough.
+fn immature(job: &Job, time: &Column, matures: Duration) -> DropRule<'static> {
+    let (name, zone, latest) = (time.name.clone(), job.project.zone, (job.bindings.as_of - matures).0);
+    let rule = move |batch: &RecordBatch| {
+        let is_mature = BooleanArray::from_unary(&moments(&batch[name.as_str()], zone)?, |time| time <= latest);
+        Ok(BooleanArray::new(!&is_true(&is_mature), None))
+    };
+    ("label not mature".to_owned(), Box::new(rule))
+}
+
+/// The values of `$as_of` at which exactly the same rows are mature.
+fn same_labels(job: &Job, rows: &[RecordBatch], time: &Column, matures: Duration) -> Result<Range<Instant>> {
+    let mut stable = Instant(i64::MIN)..Instant(i64::MAX);
+    for batch in rows {
+        for ripe in
+            moments(&batch[time.name.as_str()], job.project.zone)?.iter().flatten().map(|time| Instant(time) + matures)
+        {
+            if ripe <= job.bindings.as_of {
+                stable.start = stable.start.max(ripe)
+            } else {
+                stable.end = stable.end.min(ripe)
+            }
+        }
+    }
+    Ok(stable)
+}

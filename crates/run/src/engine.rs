@@ -1,0 +1,114 @@
+//! What a run needs from a SQL engine. Behind this line nothing compiles against DataFusion.
+//!
+//! Invariant: batches go in with a table's layouts. SQL that is wrong is [`Error::Wrong`](crate::Error::Wrong).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use tidegate_core::{Cancel, Column, Instant, Type};
+use tidegate_project::Literal;
+use tidegate_project::sql::TableName;
+
+use crate::Result;
+
+pub trait Engine: Send + Sync {
+    fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>>;
+
+    /// Compiles an expression over one row.
+    fn formula(&self, sql: &str, columns: &[Column], bindings: &Bindings) -> Result<Box<dyn Formula>>;
+
+    /// One value for each expression over aggregates. `rows_in` and `dropped` are for `rows_in()` and `dropped_share()`.
+    fn measure(
+        &self,
+        sql: &[&str],
+        table: Table,
+        counts: Counts,
+        bindings: &Bindings,
+        cancel: &Cancel,
+    ) -> Result<Vec<ArrayRef>>;
+}
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+pub trait Plan: Send + Sync {
+    fn columns(&self) -> &[Column];
+
+    /// For each column, the input columns that its values are made from.
+    fn lineage(&self) -> Vec<BTreeSet<(String, String)>>;
+
+    /// Sentences on where the query leaves its own result open.
+    fn cautions(&self) -> Vec<String>;
+
+    /// The batches may have any Arrow layout of their columns' types. `slice` gives `$start` and `$end`.
+    fn run(&self, slice: Option<Range<Instant>>, cancel: &Cancel) -> Result<Batches>;
+
+    /// The columns that it reads of a table.
+    fn reads(&self, table: &TableName) -> Result<Vec<Column>>;
+
+    /// For each slice, whether any of these rows of the table could pass the filters of a scan of it. It may say yes
+    /// wrongly, but never no.
+    fn reached(&self, table: &TableName, rows: &[RecordBatch], slices: &[Range<Instant>]) -> Result<Vec<bool>>;
+}
+
+pub trait Formula: Send + Sync {
+    /// The columns that it reads, which it finds in a batch by name.
+    fn columns(&self) -> &[Column];
+    fn kind(&self) -> &Type;
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef>;
+}
+
+/// The values of `$name`.
+#[derive(Clone, Debug, Default)]
+pub struct Bindings {
+    pub variables: BTreeMap<String, Literal>,
+    /// `$start` and `$end` in a formula. A plan is given them each time it runs.
+    pub slice: Option<Range<Instant>>,
+    pub as_of: Instant,
+    /// The result is only shown, so it may look at the clock, and what a table cannot hold becomes text.
+    pub is_question: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub rows_in: u64,
+    pub dropped: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    pub rows: u64,
+    pub data: Data,
+}
+
+#[derive(Clone, Debug)]
+pub enum Data {
+    Memory(Vec<RecordBatch>),
+    Files {
+        files: Vec<File>,
+        /// The column that the files' spans are of.
+        by: Option<String>,
+        /// Identical rows count once.
+        distinct: bool,
+    },
+}
+
+/// A Parquet file. It may lack some of the table's columns, which are then null, and have others.
+#[derive(Clone, Debug)]
+pub struct File {
+    pub path: PathBuf,
+    pub size: u64,
+    pub rows: u64,
+    /// All its rows lie in these partitions.
+    pub span: Option<Range<Instant>>,
+}
+
+impl Table {
+    pub fn in_memory(columns: Vec<Column>, batches: Vec<RecordBatch>) -> Self {
+        let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        Self { columns, key: Vec::new(), rows, data: Data::Memory(batches) }
+    }
+}

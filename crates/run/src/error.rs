@@ -1,0 +1,90 @@
+//! Why work could not be done, by remedy. A gate's verdict is not an error.
+
+use tidegate_core::Cancelled;
+use tidegate_project::Problem;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The command or the project is wrong, so trying again will not help.
+    #[error("{0}")]
+    Wrong(Problem),
+    /// Computing went wrong on some row. `detail` may quote its values.
+    #[error("{summary}")]
+    Compute { summary: String, detail: Option<String> },
+    #[error(transparent)]
+    Store(tidegate_store::Error),
+    #[error(transparent)]
+    Files(tidegate_sources::Error),
+    #[error(transparent)]
+    Database(#[from] tidegate_databases::Error),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+impl Error {
+    pub fn wrong(message: impl Into<String>) -> Self {
+        Self::Wrong(Problem::new(message))
+    }
+
+    /// Sets the part of a library's message that could hold a value apart from the part that cannot.
+    pub fn compute(message: impl ToString) -> Self {
+        let message = message.to_string();
+        let cut =
+            message.find(['\'', '"']).into_iter().chain(message.find(|letter: char| letter.is_ascii_digit())).min();
+        match cut.map(|cut| message[..cut].trim_end_matches(|letter: char| !letter.is_whitespace()).trim_end()) {
+            Some(summary) => Self::Compute { summary: format!("{summary} …"), detail: Some(message) },
+            None => Self::Compute { summary: message, detail: None },
+        }
+    }
+
+    /// Says where it happened, such as in which setting or partition.
+    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Wrong(problem) => {
+                Self::Wrong(Problem { message: format!("in {place}: {}", problem.message), ..problem })
+            }
+            Self::Compute { summary, detail } => Self::Compute {
+                summary: format!("in {place}: {summary}"),
+                detail: detail.map(|detail| format!("in {place}: {detail}")),
+            },
+            other => other,
+        }
+    }
+
+    pub fn is_interrupt(&self) -> bool {
+        matches!(self, Self::Cancelled(Cancelled::Interrupted))
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Wrong(problem)
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::compute(error)
+    }
+}
+
+impl From<tidegate_store::Error> for Error {
+    fn from(error: tidegate_store::Error) -> Self {
+        match error {
+            tidegate_store::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            other => Self::Store(other),
+        }
+    }
+}
+
+impl From<tidegate_sources::Error> for Error {
+    fn from(error: tidegate_sources::Error) -> Self {
+        match error {
+            tidegate_sources::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            tidegate_sources::Error::Setting(message) => Self::wrong(message),
+            other => Self::Files(other),
+        }
+    }
+}

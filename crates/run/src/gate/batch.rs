@@ -1,0 +1,252 @@
+//! The verdict on each batch: its row checks, its aggregates and its drift.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{Float64Type, Int64Type};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use tidegate_core::{Column, Digest, Type, Zone, conform};
+use tidegate_project::{Check, Test};
+use tidegate_store::{Checked, Holding, Lot, Outcome, Piece};
+
+use super::{FAILED_CHECKS, Gate, Inspector, Tally, absence, counting, percent, unusable, verdict};
+use crate::engine::{Counts, Table};
+use crate::intake::{Gathered, labelled};
+use crate::job::column;
+use crate::{Error, Result};
+
+/// Rows that pass or stop together.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub label: String,
+    pub lots: Vec<Lot>,
+    /// What an acceptance is tied to. By default, the batch's rows.
+    pub fingerprint: Option<Digest>,
+    /// What to set aside if it is rejected.
+    pub parts: BTreeSet<Digest>,
+    /// Verdicts that were reached while it was read.
+    pub checks: Vec<Checked>,
+    /// The table's columns that it does not have.
+    pub lacks: BTreeSet<String>,
+    /// Whether its columns and their types are checked here.
+    pub shaped: bool,
+    /// Whether it is a whole of which aggregates make sense.
+    pub measured: bool,
+    /// Whether it is compared with the baseline and then joins it.
+    pub drifts: bool,
+    /// Its number of rows says little, as when more of its partition is still to come.
+    pub partial: bool,
+    /// Shares to watch over runs: what each is, its part and its whole.
+    pub shares: Vec<(String, u64, u64)>,
+}
+
+impl Gate<'_> {
+    /// Whether each batch passes. The gate takes the tallies and the rejected rows, and leaves the other pieces.
+    pub fn judge(&mut self, inspector: &Inspector, batches: Vec<Batch>, gathered: &mut Gathered) -> Result<Vec<bool>> {
+        let mut by_lot: BTreeMap<(Lot, Holding), Vec<Piece>> = BTreeMap::new();
+        gathered
+            .pieces
+            .iter()
+            .for_each(|piece| by_lot.entry((piece.segment.lot, piece.holds)).or_default().push(piece.clone()));
+        gathered.pieces.retain(|piece| piece.holds != Holding::Rejected);
+        let pieces = |batch: &Batch, holds| {
+            batch.lots.iter().flat_map(|lot| by_lot.get(&(*lot, holds))).flatten().cloned().collect::<Vec<_>>()
+        };
+        let with_tally = |batch: Batch| {
+            let tallies = batch.lots.iter().filter_map(|lot| gathered.tallies.remove(lot));
+            let merged = tallies.reduce(|mut merged, tally| {
+                merged.merge(tally);
+                merged
+            });
+            (batch, merged.unwrap_or_else(|| inspector.tally()))
+        };
+        let examine = |(mut batch, mut tally): (Batch, Tally)| {
+            batch.checks.extend(examine(inspector, &batch, &tally, &pieces(&batch, Holding::Table))?);
+            let profile = tally
+                .profiler
+                .take()
+                .filter(|_| batch.drifts && tally.new_rows + tally.dropped.values().sum::<u64>() > 0);
+            Ok((batch, profile.map(|profiler| profiler.finish()), tally))
+        };
+        let examined = batches
+            .into_iter()
+            .map(with_tally)
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .map(examine)
+            .collect::<Result<Vec<_>>>()?;
+
+        let mut verdicts = Vec::new();
+        for (mut batch, profile, tally) in examined {
+            self.job.cancel.check()?;
+            let fingerprint = batch.fingerprint.unwrap_or_else(|| Digest::of(&(tally.rows, tally.sum)));
+            let mut checks = std::mem::take(&mut batch.checks);
+            checks.extend(self.watch.judge(self.job.asset, &batch, profile.as_ref(), &tally));
+            let passes = self.conclude(&batch.label, fingerprint, batch.parts.clone(), checks);
+            let rejected = pieces(&batch, Holding::Rejected);
+            if passes {
+                self.watch.admit(&batch, profile, &tally, self.is_new_normal(&batch.label, fingerprint));
+            } else if let Some(stopped) =
+                self.stopped.last().filter(|stopped| rejected.is_empty() && stopped.final_check.is_none())
+            {
+                let failed = Vec::from_iter(stopped.failed.iter().cloned()).join("; ");
+                self.unexplained.push((failed, pieces(&batch, Holding::Table)));
+            }
+            self.rejected.extend(rejected);
+            self.parts.extend(batch.lots.iter().map(|lot| (*lot, batch.parts.clone())));
+            verdicts.push(passes);
+        }
+        Ok(verdicts)
+    }
+
+    /// Adds rows that failed a check to the rejected ones.
+    pub fn reject_all(&mut self, inspector: &Inspector, name: &str, batches: &[RecordBatch]) -> Result<()> {
+        let rejected = batches.iter().filter_map(|batch| {
+            inspector.rejected(batch, &[(name, BooleanBuffer::new_set(batch.num_rows()))]).transpose()
+        });
+        self.rejected.push(Piece::hashed(Holding::Rejected, Lot::default(), 0, rejected.collect::<Result<_>>()?));
+        Ok(())
+    }
+
+    /// The rows for `rejected.ASSET`. When batches stop and no row is to blame, all their rows are there to be seen.
+    pub fn take_rejected(&mut self) -> Result<Vec<Piece>> {
+        let mut rejected = std::mem::take(&mut self.rejected);
+        for (failed, pieces) in self.unexplained.iter().take(if rejected.is_empty() { usize::MAX } else { 0 }) {
+            let whole = self.job.store.scan(pieces, self.columns, |piece, batch| {
+                let rows = labelled(
+                    &batch,
+                    self.columns,
+                    FAILED_CHECKS,
+                    Arc::new(StringArray::new_repeated(failed, batch.num_rows())),
+                )?;
+                Ok::<_, Error>(Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, vec![rows]))
+            })?;
+            rejected.extend(whole.into_iter().flatten());
+        }
+        Ok(rejected)
+    }
+}
+
+fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, pieces: &[Piece]) -> Result<Vec<Checked>> {
+    let mut checks = Vec::new();
+    let reported = |name: &str| batch.checks.iter().any(|check| check.name == name);
+    let has = |name: &str| column(inspector.columns, name).is_some_and(|column| !batch.lacks.contains(&column.name));
+    let ruled = |place: usize| {
+        let (rule, failing) = (&inspector.rules[place], &tally.failing[place]);
+        let checked = counting(&rule.name, rule.check, failing, tally.rows, &rule.complaint);
+        match rule.check.map(|check| &check.test) {
+            Some(Test::MaxNull(_, most)) => {
+                let share = failing.rows as f64 / tally.rows.max(1) as f64;
+                let graded = verdict(
+                    &rule.name,
+                    rule.check,
+                    share <= *most,
+                    json!(share),
+                    format!("at most {} missing", percent(*most)),
+                );
+                Checked { message: checked.message.filter(|_| share > *most), ..graded }
+            }
+            Some(Test::Key(_)) | None => Checked { is_final: checked.outcome == Outcome::Fail, ..checked },
+            _ => checked,
+        }
+    };
+    for check in &inspector.checks {
+        let has_rows = !batch.lots.is_empty();
+        match (
+            &check.test,
+            inspector.rules.iter().position(|rule| rule.check.is_some_and(|own| std::ptr::eq(own, *check))),
+        ) {
+            (Test::Exists(name), _) if batch.shaped => {
+                let checked = verdict(&check.name, Some(check), has(name), json!(has(name)), "the column to exist");
+                let present = inspector.columns.iter().map(|column| column.name.as_str()).filter(|name| has(name));
+                let (message, hint) = (!has(name)).then(|| absence(name, present)).unzip();
+                checks.push(Checked { message, hint: hint.flatten(), ..checked });
+            }
+            (test, _) if test.column().is_some_and(|name| !has(name)) => {}
+            (Test::Type(_, kind), _) if batch.shaped && !reported(&check.name) => {
+                checks.push(verdict(&check.name, Some(check), true, json!(0), format!("every value to be {kind}")));
+            }
+            (Test::Measure { whole_table: false, .. }, _) if batch.measured && has_rows => {
+                let counts = Counts { rows_in: tally.rows_in, dropped: tally.rows_in - tally.rows };
+                checks.push(measure(inspector, check, pieces, counts)?);
+            }
+            (_, Some(place)) if has_rows => checks.push(ruled(place)),
+            _ => {}
+        }
+    }
+    if !batch.lots.is_empty() {
+        checks.extend((0..inspector.rules.len()).filter(|place| inspector.rules[*place].check.is_none()).map(ruled));
+        checks.extend(inspector.unusable.iter().cloned());
+    }
+    Ok(checks)
+}
+
+pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], counts: Counts) -> Result<Checked> {
+    let (job, Test::Measure { expect, observed, .. }) = (inspector.job, &check.test) else {
+        unreachable!("only a measure is measured")
+    };
+    let columns: Vec<Column> =
+        inspector.columns.iter().filter(|column| expect.names.contains(&column.name)).cloned().collect();
+    let counts_only = ["count(", "null_share("].iter().any(|call| observed.to_lowercase().starts_with(call))
+        && observed.matches('(').count() == 1;
+    let hidden = !counts_only && columns.iter().any(|column| inspector.private.contains(&column.name));
+    let evaluate = |columns: Vec<Column>, pieces: &[Piece]| {
+        let batches = job.store.read(pieces, &columns)?;
+        job.engine.measure(
+            &[&expect.text, observed],
+            Table::in_memory(columns, batches),
+            counts,
+            job.bindings,
+            &job.cancel,
+        )
+    };
+    match evaluate(columns, pieces) {
+        Ok(values) => Ok(measured(check, &values[0], (!hidden).then(|| &values[1]))),
+        // Asked again with every column, the engine can say which was meant.
+        Err(error @ Error::Wrong(_)) => {
+            Ok(unusable(&check.name, Some(check), evaluate(inspector.columns.to_vec(), &[]).err().unwrap_or(error)))
+        }
+        Err(error) => Err(error.within(format_args!("the check `{}`", check.name))),
+    }
+}
+
+/// The verdict of a measure, from its condition's value and, unless it is private, the value observed.
+pub(crate) fn measured(check: &Check, holds: &ArrayRef, value: Option<&ArrayRef>) -> Checked {
+    let Test::Measure { expect, observed, expected, .. } = &check.test else {
+        unreachable!("only a measure is measured")
+    };
+    let Some(holds) = holds.as_boolean_opt() else {
+        return unusable(&check.name, Some(check), Error::wrong(format!("`{}` must be true or false", expect.text)));
+    };
+    let passes = holds.is_valid(0) && holds.value(0);
+    let value = value.map_or(json!("(private)"), to_json);
+    let shown = match &value {
+        Value::Null => "undefined".to_owned(),
+        Value::String(text) => tidegate_core::words::excerpt(text),
+        Value::Number(number) => {
+            number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), tidegate_core::words::figure)
+        }
+        other => other.to_string(),
+    };
+    let message = (!passes).then(|| format!("`{observed}` is {shown}, and should be {expected}"));
+    Checked { message, ..verdict(&check.name, Some(check), passes, value, expected) }
+}
+
+fn to_json(array: &ArrayRef) -> Value {
+    let as_type = |kind: Type| conform(array, &kind, Zone::UTC).ok();
+    match Type::of(array.data_type()) {
+        _ if array.logical_null_count() > 0 => None,
+        Some(Type::Bool) => Some(json!(array.as_boolean().value(0))),
+        Some(Type::Int) => as_type(Type::Int).map(|ints| json!(ints.as_primitive::<Int64Type>().value(0))),
+        Some(kind) if kind.is_number() => {
+            as_type(Type::Float).map(|floats| json!(floats.as_primitive::<Float64Type>().value(0)))
+        }
+        kind => arrow::util::display::array_value_to_string(&kind.and_then(as_type).unwrap_or(array.clone()), 0)
+            .ok()
+            .map(Value::String),
+    }
+    .unwrap_or(Value::Null)
+}

@@ -1,0 +1,211 @@
+//! The checks that look at one row at a time, compiled for a table's columns.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, Scalar as Constant, StringArray,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::compute::kernels::cmp::{eq, gt, lt};
+use arrow::datatypes::{DataType, Float64Type};
+use regex::bytes::Regex;
+use tidegate_core::words::suggest;
+use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform};
+use tidegate_project::{Check, Literal, Problem, Scalar, Test};
+use tidegate_store::Lot;
+use tidegate_store::keys::{Index, present, whole};
+
+use crate::intake::{is_true, moments};
+use crate::job::{Condition, Job, column, need_all};
+use crate::{Error, Result};
+
+pub(crate) struct Rule<'a> {
+    pub name: String,
+    /// None for what a load needs whatever the contract says.
+    pub check: Option<&'a Check>,
+    /// The columns that it is about.
+    pub columns: Vec<Column>,
+    /// What its failing rows do, to follow "3 of 90 rows".
+    pub complaint: String,
+    pub test: RowTest,
+}
+
+pub(crate) enum RowTest {
+    Present,
+    /// A value fails if it compares so with the bound.
+    Bound {
+        bound: Constant<ArrayRef>,
+        is_least: bool,
+    },
+    Among(ArrayRef),
+    Matches(Regex),
+    Holds(Condition),
+    /// A step's row must lie in the partition that was being built.
+    InSlice(Calendar),
+}
+
+impl<'a> Rule<'a> {
+    /// None if the check is of another kind, or its column is absent, which `exists` reports.
+    pub fn compile(job: &Job, check: &'a Check, columns: &[Column]) -> Result<Option<Self>> {
+        let rule = |columns, complaint, test| {
+            Ok(Some(Self { name: check.name.clone(), check: Some(check), columns, complaint, test }))
+        };
+        let about = match (&check.test, check.test.column()) {
+            (Test::Row(sql), _) => {
+                let condition = job.condition(sql, columns, job.bindings)?;
+                return rule(
+                    condition.0.columns().to_vec(),
+                    format!("break `{}`", sql.text),
+                    RowTest::Holds(condition),
+                );
+            }
+            // Without an upsert the whole key is judged on the table.
+            (Test::Key(key), _) if job.asset.loading.upsert.is_some() => {
+                return rule(
+                    need_all(columns, key, "key", &job.asset.name)?,
+                    "have no key".to_owned(),
+                    RowTest::Present,
+                );
+            }
+            (_, Some(name)) if let Some(found) = column(columns, name) => found,
+            _ => return Ok(None),
+        };
+        let (name, zone) = (&about.name, job.project.zone);
+        let bound = |scalar, is_least| {
+            Ok::<_, Error>(RowTest::Bound { bound: Constant::new(bound(scalar, about, zone)?), is_least })
+        };
+        let (complaint, test) = match &check.test {
+            Test::Required(_) | Test::MaxNull(..) => (format!("have no `{name}`"), RowTest::Present),
+            Test::Min(_, least) => (format!("have `{name}` below {least}"), bound(least, true)?),
+            Test::Max(_, most) => (format!("have `{name}` above {most}"), bound(most, false)?),
+            Test::Allowed(_, values) => {
+                let values = values.iter().map(|value| constant(value, about, zone)).collect::<Result<Vec<_>>>()?;
+                let values = arrow::compute::concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+                (format!("have a `{name}` that is not among those allowed"), RowTest::Among(values))
+            }
+            Test::Pattern(_, pattern) => {
+                let regex = Regex::new(&format!("^(?:{pattern})$")).map_err(|error| Error::wrong(error.to_string()))?;
+                (format!("have a `{name}` that does not match its pattern"), RowTest::Matches(regex))
+            }
+            _ => return Ok(None),
+        };
+        rule(vec![about.clone()], complaint, test)
+    }
+
+    /// Which rows fail, or none if no row does.
+    pub fn failures(&self, batch: &RecordBatch, lot: Lot) -> Result<Option<BooleanBuffer>> {
+        let arrays: Vec<ArrayRef> = self.columns.iter().map(|column| batch[column.name.as_str()].clone()).collect();
+        // A missing value passes any rule on values.
+        let of_values = |fails: BooleanBuffer| {
+            present(&arrays[0]).map_or_else(|| fails.clone(), |present| &fails & present.inner())
+        };
+        let fails = match &self.test {
+            RowTest::Present => return Ok(whole(&arrays).map(|whole| !whole.inner())),
+            RowTest::Bound { bound, is_least } => {
+                let values = comparable(&cast(&arrays[0], arrow::array::Datum::get(bound).0.data_type())?);
+                of_values(if *is_least { lt(&values, bound)? } else { gt(&values, bound)? }.into_parts().0)
+            }
+            RowTest::Among(allowed) => of_values(!&among(&comparable(&arrays[0]), allowed)?),
+            RowTest::Matches(regex) => of_values(mismatches(cast(&arrays[0], &DataType::Utf8)?.as_string(), regex)),
+            RowTest::Holds(condition) => {
+                let answers = condition
+                    .evaluate(batch)
+                    .map_err(|error| error.within(format_args!("the check `{}`", self.name)))?;
+                is_true(&arrow::compute::not(&answers)?)
+            }
+            RowTest::InSlice(calendar) => {
+                let span: Range<i64> = lot.partition.map_or(0..0, |start: Instant| start.0..calendar.end_of(start).0);
+                let times = moments(&arrays[0], calendar.zone)?;
+                !&is_true(&BooleanArray::from_unary(&times, |time| span.contains(&time)))
+            }
+        };
+        Ok((fails.count_set_bits() > 0).then_some(fails))
+    }
+}
+
+/// Arrow orders -0.0 below 0.0, and people do not.
+fn comparable(array: &ArrayRef) -> ArrayRef {
+    match array.as_primitive_opt::<Float64Type>() {
+        Some(floats) => Arc::new(floats.unary::<_, Float64Type>(|value| value + 0.0)),
+        None => array.clone(),
+    }
+}
+
+fn among(values: &ArrayRef, allowed: &ArrayRef) -> Result<BooleanBuffer> {
+    if let Some((texts, allowed)) = values.as_string_opt::<i32>().zip(allowed.as_string_opt::<i32>()) {
+        let allowed: foldhash::HashSet<&str> = allowed.iter().flatten().collect();
+        return Ok(remembering(texts, |text| allowed.contains(text)));
+    }
+    if allowed.len() <= 16 {
+        let equal = |place| Ok::<_, Error>(eq(values, &Constant::new(allowed.slice(place, 1)))?.into_parts().0);
+        return (0..allowed.len())
+            .try_fold(BooleanBuffer::new_unset(values.len()), |any, place| Ok(&any | &equal(place)?));
+    }
+    let mut found = vec![false; values.len()];
+    Index::new(&[vec![allowed.clone()]], |_| true)
+        .find(std::slice::from_ref(values))?
+        .iter()
+        .for_each(|(row, _)| found[*row as usize] = true);
+    Ok(found.into())
+}
+
+fn mismatches(texts: &StringArray, regex: &Regex) -> BooleanBuffer {
+    // A clone has a cache of its own, so threads do not contend for one.
+    let regex = regex.clone();
+    remembering(texts, |text| !regex.is_match(text.as_bytes()))
+}
+
+/// Short texts are mostly codes and categories, so each is judged once and then looked up as a number.
+fn remembering(texts: &StringArray, judge: impl Fn(&str) -> bool) -> BooleanBuffer {
+    let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
+    let mut verdicts = [(u64::MAX, false); 256];
+    BooleanBuffer::collect_bool(texts.len(), |row| {
+        let (start, length) = (offsets[row] as usize, (offsets[row + 1] - offsets[row]) as u64);
+        let Some(word) = bytes[start..].first_chunk::<8>().filter(|_| length < 8) else {
+            return judge(texts.value(row));
+        };
+        let packed = u64::from_le_bytes(*word) & ((1 << (8 * length)) - 1) | length << 56;
+        let slot = &mut verdicts[(packed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize];
+        if slot.0 != packed {
+            *slot = (packed, judge(texts.value(row)));
+        }
+        slot.1
+    })
+}
+
+/// A bound need not be a value of the column's type: `min: 0.5` suits an int.
+fn bound(scalar: &Scalar, about: &Column, zone: Zone) -> Result<ArrayRef> {
+    match (constant(scalar, about, zone), &about.kind, &scalar.value) {
+        (_, Type::Text, Literal::Int(_) | Literal::Float(_)) => {
+            let hint = format!(
+                "declare it as a number, as in `{}: {{ type: float }}`, or put quotes around the bound",
+                about.name
+            );
+            Err(Problem::new(format!("`{}` is text, so it cannot be compared with the number {scalar}", about.name))
+                .hint(hint)
+                .into())
+        }
+        (Err(_), kind, _) if kind.is_number() => constant(scalar, &Column::new(&about.name, Type::Float), zone),
+        (other, ..) => other,
+    }
+}
+
+/// A value from the contract, as the column's type.
+fn constant(scalar: &Scalar, about: &Column, zone: Zone) -> Result<ArrayRef> {
+    let array: ArrayRef = match (&scalar.value, &about.kind) {
+        (Literal::Int(value), kind) if *kind != Type::Text => Arc::new(Int64Array::from(vec![*value])),
+        (Literal::Float(value), kind) if *kind != Type::Text => Arc::new(Float64Array::from(vec![*value + 0.0])),
+        (value, _) => Arc::new(StringArray::from(vec![value.to_string()])),
+    };
+    conform(&array, &about.kind, zone).map_err(|_| {
+        let hint = format!("if `{}` should be read otherwise, give it a `type`", about.name);
+        Problem::new(format!("`{}` is {}, and `{scalar}` is not", about.name, about.kind)).hint(hint).into()
+    })
+}
+
+/// Why `exists` fails.
+pub(crate) fn absence<'n>(name: &str, present: impl IntoIterator<Item = &'n str>) -> (String, Option<String>) {
+    (format!("there is no column `{name}`"), suggest(name, present))
+}

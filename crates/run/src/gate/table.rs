@@ -1,0 +1,375 @@
+//! The verdict on the table as it would be after the load: `key`, `unique`, `references`, `fresh_within`, checks with
+//! `scope: table`, and any check that its older rows have not faced.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::max;
+use rayon::prelude::*;
+use serde_json::json;
+use tidegate_core::{Column, Digest, Duration, Instant, Type};
+use tidegate_project::{Asset, Check, Kind, Test};
+use tidegate_store::keys::{Index, Keys, repeated, whole};
+use tidegate_store::{Checked, Head, Holding, Ledger, Lot, Outcome, Piece, totals};
+
+use super::batch::measure;
+use super::{Batch, Failing, Gate, Inspector, counting, unusable, verdict};
+use crate::engine::Counts;
+use crate::intake::{Gathered, moments};
+use crate::job::{column, need, need_all, need_time};
+use crate::{Error, Result};
+
+/// For each piece, the rows that fail, in order.
+type Offenders = Vec<Vec<u64>>;
+
+impl Gate<'_> {
+    /// Judges the candidate table, and gives the newest value of each column that must be fresh.
+    pub fn judge_table(
+        &mut self,
+        pieces: &[Piece],
+        dropped: u64,
+        is_changed: bool,
+        ledger: &Ledger,
+    ) -> Result<BTreeMap<String, Option<Instant>>> {
+        let (job, inspector) = (self.job, Inspector::of(self.job, self.columns, self.private, vec![]));
+        let (asset, (rows, sum)) = (job.asset, totals(pieces));
+        let is_step_slices = !matches!(asset.kind, Kind::Source(_)) && asset.loading.partition.is_some();
+        let (mut checks, mut newest, mut blamed) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+        for check in &asset.contract.checks {
+            job.cancel.check()?;
+            let is_due = is_changed || !ledger.notes.proven.contains(&job.proof(check));
+            let about = check.test.column().and_then(|name| column(self.columns, name));
+            let found = match (&check.test, about) {
+                (Test::FreshWithin(name, within), Some(_)) => {
+                    match need_time(self.columns, name, "fresh_within", &asset.name) {
+                        Ok(about) => {
+                            let latest = self.newest(pieces, about)?;
+                            newest.insert(name.clone(), latest);
+                            let brought = self.brought.get(&about.name).map(|micros| Instant(*micros));
+                            let shown = !self.private.contains(&about.name);
+                            checks.push(fresh(check, brought.or(latest), *within, job.bindings.as_of, shown));
+                            continue;
+                        }
+                        Err(error) => Err(error),
+                    }
+                }
+                _ if !is_due => continue,
+                (Test::Measure { whole_table: true, .. }, _) => {
+                    checks.push(measure(&inspector, check, pieces, Counts { rows_in: rows + dropped, dropped })?);
+                    continue;
+                }
+                (Test::Key(key), _) if asset.loading.upsert.is_none() || is_step_slices => {
+                    need_all(self.columns, key, "key", &asset.name).and_then(|key| self.repeats(pieces, key, true))
+                }
+                (Test::Unique(_), Some(about)) => self.repeats(pieces, vec![about.clone()], false),
+                (Test::References { asset: other, .. }, Some(_))
+                    if *other != asset.name && job.store.head(other).version == 0 =>
+                {
+                    let message = Some(format!("not checked, because there is no table `{other}` here"));
+                    checks.push(Checked {
+                        outcome: Outcome::Notice,
+                        message,
+                        ..verdict(&check.name, None, true, json!(null), "no failing rows")
+                    });
+                    continue;
+                }
+                (Test::References { asset: other, target, .. }, Some(about)) => {
+                    self.strays(pieces, about, other, target)
+                }
+                _ => continue,
+            };
+            match found {
+                Ok((about, complaint, offenders)) => {
+                    let failing = self.reject(&inspector, &check.name, pieces, &about, &offenders)?;
+                    let checked = counting(&check.name, Some(check), &failing, rows, &complaint);
+                    let fails = checked.outcome == Outcome::Fail;
+                    blamed.extend(
+                        pieces
+                            .iter()
+                            .zip(&offenders)
+                            .filter(|(_, rows)| fails && !rows.is_empty())
+                            .map(|(piece, _)| piece.segment.lot),
+                    );
+                    checks.push(Checked { is_final: fails && matches!(check.test, Test::Key(_)), ..checked });
+                }
+                Err(error @ Error::Wrong(_)) => checks.push(unusable(&check.name, Some(check), error)),
+                Err(error) => return Err(error),
+            }
+        }
+        // Where the failing rows cannot be traced to a new batch, all the new batches are suspect.
+        let traced = blamed.iter().any(|lot| self.parts.contains_key(lot));
+        let parts = self
+            .parts
+            .iter()
+            .filter(|(lot, _)| !traced || blamed.contains(lot))
+            .flat_map(|(_, parts)| parts)
+            .copied()
+            .collect();
+        self.conclude(&asset.name, Digest::of(&(rows, sum)), parts, checks);
+        Ok(newest)
+    }
+
+    /// Applies the checks that are new or changed to rows that are already published, batch by batch.
+    pub fn recheck(&mut self, pieces: &[Piece], ledger: &Ledger) -> Result<()> {
+        let job = self.job;
+        let is_due = |check: &&Check| match check.test {
+            Test::Type(..) | Test::Key(_) | Test::Unique(_) | Test::References { .. } | Test::FreshWithin(..) => false,
+            Test::Measure { whole_table: true, .. } => false,
+            _ => !ledger.notes.proven.contains(&job.proof(check)),
+        };
+        let inspector =
+            Inspector::of(job, self.columns, self.private, job.asset.contract.checks.iter().filter(is_due).collect());
+        let (table, dropped): (Vec<Piece>, Vec<Piece>) = pieces
+            .iter()
+            .filter(|piece| matches!(piece.holds, Holding::Table | Holding::Dropped))
+            .cloned()
+            .partition(|piece| piece.holds == Holding::Table);
+        if inspector.checks.is_empty() {
+            return Ok(());
+        }
+        let mut gathered = inspector.inspect_stored(table, &dropped)?;
+        let names: BTreeMap<u32, &String> =
+            ledger.deliveries.iter().map(|(name, delivery)| (delivery.id, name)).collect();
+        let label = |lot: &Lot| match (
+            lot.partition.zip(ledger.notes.partitions.as_ref()),
+            lot.delivery.and_then(|id| names.get(&id)),
+        ) {
+            (Some((start, (_, calendar))), _) => calendar.label(start),
+            (_, Some(name)) => (*name).clone(),
+            _ => job.asset.name.clone(),
+        };
+        let mut batches: BTreeMap<String, Vec<Lot>> = BTreeMap::new();
+        gathered.tallies.keys().for_each(|lot| batches.entry(label(lot)).or_default().push(*lot));
+        if batches.is_empty() {
+            batches.insert(job.asset.name.clone(), vec![Lot::default()]);
+        }
+        let fingerprints: BTreeMap<Lot, Digest> = gathered
+            .pieces
+            .iter()
+            .filter(|piece| piece.holds == Holding::Table)
+            .fold(BTreeMap::new(), |mut sums, piece| {
+                let sum = sums.entry(piece.segment.lot).or_default();
+                *sum = *sum + piece.segment.sum;
+                sums
+            });
+        let batch = |(label, lots): (String, Vec<Lot>)| {
+            let fingerprint = Some(lots.iter().filter_map(|lot| fingerprints.get(lot)).copied().sum());
+            Batch { label, lots, fingerprint, shaped: true, measured: true, ..Batch::default() }
+        };
+        let parts = std::mem::take(&mut self.parts);
+        self.judge(&inspector, batches.into_iter().map(batch).collect(), &mut gathered)?;
+        self.parts = parts;
+        Ok(())
+    }
+
+    fn keys(&self, pieces: &[Piece], key: &[Column]) -> Result<(Vec<Keys>, Vec<(usize, u64)>)> {
+        let read = self.job.store.scan(pieces, key, |_, batch| Ok::<_, Error>(batch))?;
+        let starts = |(piece, batches): (usize, Vec<RecordBatch>)| {
+            batches.into_iter().scan(0, move |start, batch| {
+                *start += batch.num_rows() as u64;
+                Some((batch.columns().to_vec(), (piece, *start - batch.num_rows() as u64)))
+            })
+        };
+        Ok(read.into_iter().enumerate().flat_map(starts).unzip())
+    }
+
+    fn repeats(&self, pieces: &[Piece], key: Vec<Column>, is_key: bool) -> Result<(Vec<Column>, String, Offenders)> {
+        let (keys, places) = self.keys(pieces, &key)?;
+        let mut failing = repeated(&keys)?.concat();
+        let repeats = failing.len();
+        for (batch, whole) in
+            keys.iter().enumerate().filter(|_| is_key).filter_map(|(batch, keys)| Some((batch, whole(keys)?)))
+        {
+            failing.extend((!whole.inner()).set_indices().map(|row| (batch, row)));
+        }
+        let complaint = match (is_key, repeats, failing.len() - repeats) {
+            (false, ..) => format!("share a `{}` with another row", key[0].name),
+            (_, _, 0) => "share a key with another row".to_owned(),
+            (_, 0, _) => "have no key".to_owned(),
+            _ => "have no key, or share one with another row".to_owned(),
+        };
+        Ok((key, complaint, offenders(pieces.len(), &places, failing)))
+    }
+
+    fn strays(
+        &self,
+        pieces: &[Piece],
+        about: &Column,
+        other: &str,
+        target: &str,
+    ) -> Result<(Vec<Column>, String, Offenders)> {
+        let ledger = self.job.store.ledger(other)?;
+        let (theirs, columns) = if other == self.job.asset.name {
+            (pieces.to_vec(), self.columns)
+        } else {
+            (ledger.pieces(&[Holding::Table]), &*ledger.columns)
+        };
+        let target = need(columns, target, "references", other)?;
+        let is_empty = || {
+            Ok::<_, Error>(
+                self.keys(pieces, std::slice::from_ref(about))?
+                    .0
+                    .iter()
+                    .all(|keys| keys[0].null_count() == keys[0].len()),
+            )
+        };
+        let kind = match (&about.kind, &target.kind) {
+            (ours, theirs) if ours == theirs => ours.clone(),
+            (ours, theirs) if ours.is_number() && theirs.is_number() => Type::Float,
+            // A column that has only been empty has no type yet.
+            (_, theirs) if is_empty()? => theirs.clone(),
+            (ours, theirs) => {
+                return Err(Error::wrong(format!(
+                    "`{}` is {ours}, but `{other}.{}` is {theirs}; give both one `type`",
+                    about.name, target.name
+                )));
+            }
+        };
+        let index = Index::new(&self.keys(&theirs, &[Column::new(&target.name, kind.clone())])?.0, |_| true);
+        let (keys, places) = self.keys(pieces, &[Column::new(&about.name, kind)])?;
+        let missing = |(batch, keys): (usize, &Keys)| {
+            let mut found = index.find(keys)?.into_iter().map(|(row, _)| row as usize).peekable();
+            let whole = whole(keys);
+            let rows = (0..keys[0].len()).filter(|row| {
+                found.next_if_eq(row).is_none() && whole.as_ref().is_none_or(|whole| whole.is_valid(*row))
+            });
+            Ok(rows.map(|row| (batch, row)).collect::<Vec<_>>())
+        };
+        let failing = keys.par_iter().enumerate().map(missing).collect::<Result<Vec<_>>>()?.concat();
+        let complaint = format!("have a `{}` that is not in `{other}.{}`", about.name, target.name);
+        Ok((vec![about.clone()], complaint, offenders(pieces.len(), &places, failing)))
+    }
+
+    /// Adds the offenders to the rejected rows.
+    fn reject(
+        &mut self,
+        inspector: &Inspector,
+        name: &str,
+        pieces: &[Piece],
+        about: &[Column],
+        offenders: &Offenders,
+    ) -> Result<Failing> {
+        let reject = |(piece, rows): (&Piece, &Vec<u64>)| {
+            let (mut failing, mut rejected, mut start) = (Failing::default(), Vec::new(), 0);
+            for batch in self.job.store.read(std::slice::from_ref(piece), self.columns)? {
+                let fails = BooleanBuffer::collect_bool(batch.num_rows(), |row| {
+                    rows.binary_search(&(start + row as u64)).is_ok()
+                });
+                let place = |row: usize| (piece.segment.lot, piece.segment.position + start + row as u64);
+                let example = fails.set_indices().next().map(|row| (place(row), inspector.example(&batch, row, about)));
+                failing.merge(Failing { rows: fails.count_set_bits() as u64, example });
+                rejected.extend(inspector.rejected(&batch, &[(name, fails)])?);
+                start += batch.num_rows() as u64;
+            }
+            Ok((failing, Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, rejected)))
+        };
+        let found = pieces
+            .par_iter()
+            .zip(offenders)
+            .filter(|(_, rows)| !rows.is_empty())
+            .map(reject)
+            .collect::<Result<Vec<_>>>()?;
+        let mut failing = Failing::default();
+        for (some, piece) in found {
+            failing.merge(some);
+            self.rejected.push(piece);
+        }
+        Ok(failing)
+    }
+
+    fn newest(&self, pieces: &[Piece], about: &Column) -> Result<Option<Instant>> {
+        let newest =
+            |_: &Piece, batch: RecordBatch| Ok::<_, Error>(max(&moments(batch.column(0), self.job.project.zone)?));
+        Ok(self
+            .job
+            .store
+            .scan(pieces, std::slice::from_ref(about), newest)?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .max()
+            .map(Instant))
+    }
+}
+
+impl Inspector<'_> {
+    /// Tallies rows that are already stored, as if they had just arrived.
+    pub fn inspect_stored(&self, table: Vec<Piece>, dropped: &[Piece]) -> Result<Gathered> {
+        let inspect = |piece: &Piece, batch: RecordBatch| {
+            let (mut tally, segment) = (self.tally(), piece.segment);
+            self.job.cancel.check()?;
+            tally.rows_in = batch.num_rows() as u64;
+            let rejected = self.inspect(&batch, segment.lot, segment.position, &mut tally)?;
+            Ok::<_, Error>((
+                segment.lot,
+                tally,
+                rejected.map(|rows| Piece::hashed(Holding::Rejected, segment.lot, segment.position, vec![rows])),
+            ))
+        };
+        let mut gathered = Gathered::default();
+        for (lot, tally, rejected) in self.job.store.scan(&table, self.columns, inspect)?.into_iter().flatten() {
+            gathered.note(lot, tally);
+            gathered.pieces.extend(rejected);
+        }
+        for piece in dropped {
+            let mut tally = self.tally();
+            tally.rows_in = piece.segment.rows;
+            gathered.note(piece.segment.lot, tally);
+        }
+        gathered.pieces.extend(table);
+        Ok(gathered)
+    }
+}
+
+fn offenders(pieces: usize, places: &[(usize, u64)], failing: Vec<(usize, usize)>) -> Offenders {
+    let mut offenders = vec![Vec::new(); pieces];
+    failing.into_iter().for_each(|(batch, row)| offenders[places[batch].0].push(places[batch].1 + row as u64));
+    offenders.iter_mut().for_each(|rows| rows.sort_unstable());
+    offenders
+}
+
+/// Whether the gate reads a column a second time, once all the rows are in.
+pub(crate) fn looks_again(asset: &Asset, about: &Column) -> bool {
+    asset.contract.checks.iter().any(|check| match &check.test {
+        Test::Key(key) => key.contains(&about.name),
+        Test::Measure { expect, .. } => expect.names.contains(&about.name),
+        Test::References { column, target, .. } => *column == about.name || *target == about.name,
+        Test::Unique(column) | Test::FreshWithin(column, _) => *column == about.name,
+        _ => false,
+    })
+}
+
+/// `fresh_within` for a table that has not changed, from its head alone.
+pub(crate) fn freshness(asset: &Asset, head: &Head, as_of: Instant) -> Vec<Checked> {
+    let judge = |check: &Check| match &check.test {
+        Test::FreshWithin(name, within) => {
+            Some(Checked { batch: asset.name.clone(), ..fresh(check, *head.newest.get(name)?, *within, as_of, false) })
+        }
+        _ => None,
+    };
+    asset.contract.checks.iter().filter_map(judge).collect()
+}
+
+/// It observes the newest value's age in seconds.
+fn fresh(check: &Check, newest: Option<Instant>, within: Duration, as_of: Instant, shown: bool) -> Checked {
+    let age = newest.map(|newest| as_of.0.saturating_sub(newest.0));
+    let passes = age.is_some_and(|age| age <= within.0);
+    let name = check.test.column().unwrap_or_default();
+    let message = (!passes).then(|| match age {
+        Some(age) => format!("the newest `{name}` is {} old, and should be within {within}", Duration(age).roughly()),
+        None => format!("`{name}` has no value at all"),
+    });
+    let example = newest.filter(|_| shown && !passes).map(|newest| format!("{name}={newest}"));
+    Checked {
+        message,
+        example,
+        ..verdict(
+            &check.name,
+            Some(check),
+            passes,
+            json!(age.map(|age| age / 1_000_000)),
+            format!("at most {} seconds old", within.0 / 1_000_000),
+        )
+    }
+}

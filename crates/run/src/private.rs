@@ -1,0 +1,74 @@
+//! Which columns are personal: those marked `pii`, and all that are made from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tidegate_core::Column;
+use tidegate_project::{Asset, Kind, Project};
+use tidegate_store::Store;
+
+use crate::Result;
+
+/// For each column, the columns of other assets that it is made from.
+pub(crate) type Lineage = BTreeMap<String, BTreeSet<(String, String)>>;
+
+/// Of a published asset.
+pub fn private_columns(project: &Project, store: &Store, asset: &Asset) -> Result<BTreeSet<String>> {
+    private_given(project, store, asset, &store.ledger(&asset.name)?.notes.lineage)
+}
+
+/// Of an asset that would have this lineage.
+pub(crate) fn private_given(
+    project: &Project,
+    store: &Store,
+    asset: &Asset,
+    lineage: &Lineage,
+) -> Result<BTreeSet<String>> {
+    let mut known: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    if project.assets.values().any(declares) {
+        for other in project.select(&asset.upstream())?.into_iter().filter(|_| !asset.upstream().is_empty()) {
+            let private = follow(other, &store.ledger(&other.name)?.notes.lineage, &known);
+            known.insert(&other.name, private);
+        }
+    }
+    Ok(follow(asset, lineage, &known))
+}
+
+fn follow(asset: &Asset, lineage: &Lineage, known: &BTreeMap<&str, BTreeSet<String>>) -> BTreeSet<String> {
+    let is_private =
+        |(table, column): &(String, String)| known.get(table.as_str()).is_some_and(|private| private.contains(column));
+    let inherited =
+        lineage.iter().filter(|(_, origins)| origins.iter().any(is_private)).map(|(column, _)| column.clone());
+    let declared = asset.contract.columns.iter().filter(|facts| facts.pii).map(|facts| &facts.declared.name);
+    declared.flat_map(|name| [name.clone(), Column::name_for(name)]).chain(inherited).collect()
+}
+
+fn declares(asset: &Asset) -> bool {
+    asset.contract.columns.iter().any(|facts| facts.pii)
+}
+
+/// Whether a private value could be anywhere in the asset's work.
+pub(crate) fn is_near(project: &Project, asset: &Asset) -> bool {
+    project.select(std::slice::from_ref(&asset.name)).map_or(true, |assets| assets.into_iter().any(declares))
+}
+
+/// The assets that still name a table's column, or pass it on.
+pub fn readers_of(project: &Project, store: &Store, table: &str, column: &str) -> Result<Vec<String>> {
+    let mut readers = Vec::new();
+    for asset in project.assets.values().filter(|asset| asset.upstream().iter().any(|name| name == table)) {
+        let settings: Vec<&String> = match &asset.kind {
+            Kind::Features(group) => group.entity.iter().chain([&group.time]).chain(&group.known_at).collect(),
+            Kind::Model(model) => model.inputs.iter().chain([&model.label]).chain(&model.weight).collect(),
+            _ => vec![],
+        };
+        let refers = |check: &tidegate_project::Check| matches!(&check.test, tidegate_project::Test::References { asset, target, .. } if asset == table && target == column);
+        let origin = (table.to_owned(), column.to_owned());
+        if settings.iter().any(|name| *name == column)
+            || asset.code().iter().any(|sql| sql.names.contains(column))
+            || asset.contract.checks.iter().any(refers)
+            || store.ledger(&asset.name)?.notes.lineage.values().any(|origins| origins.contains(&origin))
+        {
+            readers.push(asset.name.clone());
+        }
+    }
+    Ok(readers)
+}

@@ -1,0 +1,71 @@
+//! `accept` and `reject`: a person's decision on what a gate stopped.
+
+use std::collections::BTreeSet;
+
+use tidegate_core::words::{quoted, suggest};
+use tidegate_project::Problem;
+use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
+
+use crate::{Result, Runner, git};
+
+/// Decides about the batches that the asset's last gate stopped: those named, or else all. The next run acts on it.
+pub fn review(
+    runner: &Runner,
+    asset: &str,
+    decision: Decision,
+    batches: &[String],
+    reason: &str,
+    who: Option<String>,
+) -> Result<Review> {
+    let (asset, store) = (&runner.project.asset(asset)?.name, runner.store);
+    let (head, mut ledger) = (store.head(asset), (*store.ledger(asset)?).clone());
+    if ledger.notes.stopped.is_empty() {
+        return Err(Problem::new(format!("no batch of `{asset}` is waiting for a decision"))
+            .hint("`tidegate run` shows what a gate stops".to_owned())
+            .into());
+    }
+    let labels = || ledger.notes.stopped.iter().map(|stopped| stopped.batch.as_str());
+    if let Some(unknown) = batches.iter().find(|batch| labels().all(|label| label != *batch)) {
+        return Err(Problem::new(format!("`{unknown}` is not a stopped batch of `{asset}`"))
+            .hint(suggest(unknown, labels()))
+            .into());
+    }
+    let chosen: Vec<Stopped> =
+        ledger.notes.stopped.extract_if(.., |stopped| batches.is_empty() || batches.contains(&stopped.batch)).collect();
+    for Stopped { batch, fingerprint, failed, final_check, parts } in &chosen {
+        match (decision, final_check) {
+            (Decision::Rejected, _) if parts.is_empty() => {
+                let message = format!("nothing new can be set aside: {batch} failed {} as it stands", quoted(failed));
+                return Err(Problem::new(message)
+                    .hint("correct the data or the check, or use `tidegate accept`".to_owned())
+                    .into());
+            }
+            (Decision::Rejected, _) => ledger.reviews.extend(parts.iter().map(|part| (*part, Ruling::Rejected))),
+            (_, Some(check)) => {
+                let message =
+                    format!("{batch} cannot be accepted: it failed `{check}`, which no decision can put right");
+                return Err(Problem::new(message)
+                    .hint(format!("correct it, or set it aside with `tidegate reject {asset}`"))
+                    .into());
+            }
+            (_, None) => {
+                let earlier = match ledger.reviews.remove(fingerprint) {
+                    Some(Ruling::Accepted { checks, .. }) => checks,
+                    _ => BTreeSet::new(),
+                };
+                // Of several batches only the first starts the new baseline; the rest join it.
+                let rebaseline = decision == Decision::Rebaselined && *fingerprint == chosen[0].fingerprint;
+                ledger.reviews.insert(*fingerprint, Ruling::Accepted { checks: &earlier | failed, rebaseline });
+            }
+        }
+    }
+    let account = || ["USER", "USERNAME", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let who = who
+        .or_else(|| git::git(&runner.project.root, &["config", "user.email"]))
+        .or_else(account)
+        .unwrap_or_else(|| "unknown".to_owned());
+    let batches = chosen.into_iter().map(|stopped| stopped.batch).collect();
+    let review = Review { asset: asset.clone(), decision, batches, who, when: store.now(), reason: reason.to_owned() };
+    store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), (*head).clone(), ledger)?;
+    Ok(review)
+}

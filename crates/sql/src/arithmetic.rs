@@ -1,0 +1,181 @@
+//! Safe arithmetic: `/` is true division, and overflow and division by zero are errors.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Float64Type};
+use arrow::error::ArrowError;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit, when,
+};
+use datafusion::physical_expr_common::datum::apply;
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+#[derive(Debug)]
+pub(crate) struct Planner;
+
+#[derive(Debug)]
+pub(crate) struct Negation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    DivideWhole,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked(Operation, Signature);
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct IsMissing(Signature);
+
+impl ExprPlanner for Planner {
+    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let are = |test: fn(&DataType) -> bool| {
+            [&raw.left, &raw.right]
+                .iter()
+                .all(|side| side.get_type(schema).is_ok_and(|kind| test(&kind) || kind.is_null()))
+        };
+        let operation = match raw.op {
+            BinaryOperator::Plus if are(DataType::is_integer) => Operation::Add,
+            BinaryOperator::Minus if are(DataType::is_integer) => Operation::Subtract,
+            BinaryOperator::Multiply if are(DataType::is_integer) => Operation::Multiply,
+            BinaryOperator::Divide if are(DataType::is_numeric) => Operation::Divide,
+            BinaryOperator::DuckIntegerDivide if are(DataType::is_integer) => Operation::DivideWhole,
+            // In `n <> 0 and x / n > 1` the division must wait for its guard, which DataFusion does not promise.
+            BinaryOperator::And | BinaryOperator::Or if divides(&raw.right) => {
+                let RawBinaryExpr { op, left, right } = raw;
+                return Ok(PlannerResult::Planned(match op {
+                    BinaryOperator::And => left.clone().and(when(left.is_not_false(), right).end()?),
+                    _ => left.clone().or(when(left.is_not_true(), right).end()?),
+                }));
+            }
+            _ => return Ok(PlannerResult::Original(raw)),
+        };
+        let kind = operation.kind();
+        Ok(PlannerResult::Planned(operation.call(raw.left.cast_to(&kind, schema)?, raw.right.cast_to(&kind, schema)?)))
+    }
+}
+
+fn divides(expression: &Expr) -> bool {
+    let is_division = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name().starts_with("divide") && call.args[1].any_column_refs());
+    expression.exists(|part| Ok(is_division(part))).unwrap_or(false)
+}
+
+impl FunctionRewrite for Negation {
+    fn name(&self) -> &str {
+        "checked_negation"
+    }
+
+    fn rewrite(&self, expression: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        Ok(match expression {
+            Expr::Negative(value) if value.get_type(schema).is_ok_and(|kind| kind == DataType::Int64) => {
+                Transformed::yes(Operation::Subtract.call(lit(0_i64), *value))
+            }
+            other => Transformed::no(other),
+        })
+    }
+}
+
+impl Operation {
+    fn kind(self) -> DataType {
+        if self == Self::Divide { DataType::Float64 } else { DataType::Int64 }
+    }
+
+    fn call(self, left: Expr, right: Expr) -> Expr {
+        ScalarUDF::new_from_impl(Checked(self, Signature::exact(vec![self.kind(); 2], Volatility::Immutable)))
+            .call(vec![left, right])
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Add => ("add", "+"),
+            Self::Subtract => ("subtract", "-"),
+            Self::Multiply => ("multiply", "*"),
+            Self::Divide => ("divide", "/"),
+            Self::DivideWhole => ("divide_whole", "//"),
+        }
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        self.0.names().0
+    }
+
+    /// The brackets keep `(a + b) * c` and `a + b * c` apart, since DataFusion tells expressions by their names.
+    fn schema_name(&self, sides: &[Expr]) -> Result<String> {
+        Ok(format!("({} {} {})", sides[0].schema_name(), self.0.names().1, sides[1].schema_name()))
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.1
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.0.kind())
+    }
+
+    fn is_strict(&self) -> bool {
+        true
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let kernel = match self.0 {
+            Operation::Add => numeric::add,
+            Operation::Subtract => numeric::sub,
+            Operation::Multiply => numeric::mul,
+            Operation::Divide => divide,
+            Operation::DivideWhole => numeric::div,
+        };
+        apply(&call.args[0], &call.args[1], kernel)
+    }
+}
+
+fn divide(dividends: &dyn Datum, divisors: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+    let (quotients, (divisors, is_constant)) = (numeric::div(dividends, divisors)?, divisors.get());
+    let divisors = divisors.as_primitive::<Float64Type>().values();
+    let by_zero = |row: usize| divisors[if is_constant { 0 } else { row }] == 0.0 && quotients.is_valid(row);
+    if divisors.contains(&0.0) && (0..quotients.len()).any(by_zero) {
+        Err(ArrowError::DivideByZero)
+    } else {
+        Ok(quotients)
+    }
+}
+
+/// `is_missing(x)`: whether it is null or NaN.
+pub(crate) fn is_missing() -> ScalarUDF {
+    ScalarUDF::new_from_impl(IsMissing(Signature::any(1, Volatility::Immutable)))
+}
+
+impl ScalarUDFImpl for IsMissing {
+    fn name(&self) -> &str {
+        "is_missing"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = call.args[0].to_array(call.number_rows)?;
+        let missing = match values.as_primitive_opt::<Float64Type>() {
+            Some(floats) => floats.iter().map(|value| Some(value.is_none_or(f64::is_nan))).collect::<BooleanArray>(),
+            None => arrow::compute::is_null(&values)?,
+        };
+        Ok(ColumnarValue::Array(Arc::new(missing)))
+    }
+}

@@ -1,0 +1,62 @@
+//! DataFusion's errors, sorted by remedy and put in the user's words.
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use tidegate_core::words::suggest;
+use tidegate_project::Problem;
+use tidegate_run::Error;
+
+pub(crate) fn explain(error: DataFusionError) -> Error {
+    let line = error
+        .diagnostic()
+        .and_then(|diagnostic| diagnostic.span)
+        .map(|span| span.start.line as u32)
+        .filter(|line| *line > 0);
+    let problem = match error.find_root() {
+        DataFusionError::SchemaError(cause, _) => match &**cause {
+            SchemaError::FieldNotFound { field, valid_fields } => {
+                let mut names: Vec<&str> = valid_fields.iter().map(|valid| valid.name.as_str()).collect();
+                names.sort_unstable();
+                names.dedup();
+                let hint =
+                    match names.iter().find(|name| name.eq_ignore_ascii_case(&field.name) && **name != field.name) {
+                        Some(name) => Some(format!("a name with capitals needs quotes: \"{name}\"")),
+                        None => suggest(&field.name, names.into_iter().filter(|name| *name != field.name)),
+                    };
+                Problem::new(format!("there is no column `{}`", field.flat_name())).hint(hint)
+            }
+            other => Problem::new(other.to_string()),
+        },
+        DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => Problem::new(plain(message)),
+        DataFusionError::SQL(cause, _) => Problem::new(cause.to_string()),
+        DataFusionError::ArrowError(cause, _) => return computing(cause),
+        DataFusionError::Execution(message) => return Error::compute(message),
+        other => return Error::compute(other.strip_backtrace()),
+    };
+    Error::Wrong(Problem { line, ..problem })
+}
+
+pub(crate) fn computing(error: &ArrowError) -> Error {
+    match error {
+        ArrowError::DivideByZero => Error::Compute {
+            summary: "division by zero; write `nullif(divisor, 0)` to get a missing value instead".to_owned(),
+            detail: None,
+        },
+        ArrowError::ArithmeticOverflow(detail) => {
+            let summary = "integer overflow; cast to `float` or `decimal(38,0)` for a wider range".to_owned();
+            Error::Compute {
+                detail: Some(format!("{summary} ({})", detail.trim_start_matches("Overflow happened on: "))),
+                summary,
+            }
+        }
+        ArrowError::CastError(message) | ArrowError::ParseError(message) => Error::compute(message),
+        other => Error::compute(other),
+    }
+}
+
+/// Without DataFusion's request for a bug report, or its long lists of candidate signatures.
+fn plain(message: &str) -> String {
+    let ends = ["\n\tCandidate", "\nThis issue was likely caused", " No function matches"];
+    let end = ends.iter().filter_map(|end| message.find(end)).filter(|end| *end > 0).min().unwrap_or(message.len());
+    message[..end].replace('\n', " ").replace("Internal error: ", "").replace("Error during planning: ", "")
+}

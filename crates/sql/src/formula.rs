@@ -1,0 +1,90 @@
+//! An expression over one row, evaluated on batches without a query around it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::planner::SqlToRel;
+use tidegate_core::{Column, Type, Zone, conform};
+use tidegate_project::Line;
+use tidegate_project::sql::parse_expression;
+use tidegate_run::engine::{Bindings, Formula};
+use tidegate_run::{Error, Result};
+
+use crate::error::explain;
+use crate::rewrite::rewrite;
+use crate::scope::Scope;
+use crate::session::{Session, localise};
+
+pub(crate) struct Compiled {
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    expression: Arc<dyn PhysicalExpr>,
+    kind: Type,
+    zone: Zone,
+}
+
+pub(crate) fn compile(session: &Session, sql: &str, columns: &[Column], bindings: &Bindings) -> Result<Compiled> {
+    let mut parsed = parse_expression(sql, Line(1))?;
+    rewrite(&mut parsed, bindings, session.zone, None)?;
+    let (scope, schema) = (
+        Scope { session, tables: Default::default(), may_change: false },
+        DFSchema::try_from(session.schema(columns)).map_err(explain)?,
+    );
+    let expression = SqlToRel::new(&scope).sql_to_expr(parsed, &schema, &mut scope.parameters()).map_err(explain)?;
+    Compiled::new(session, expression, columns)
+}
+
+impl Compiled {
+    /// `expression` names some of `columns`, without a table.
+    pub fn new(session: &Session, expression: Expr, columns: &[Column]) -> Result<Self> {
+        let used = expression.column_refs();
+        let columns: Vec<Column> =
+            columns.iter().filter(|column| used.iter().any(|used| used.name == column.name)).cloned().collect();
+        let schema = session.schema(&columns);
+        let expression = session
+            .serial
+            .create_physical_expr(expression, &DFSchema::try_from(schema.clone()).map_err(explain)?)
+            .map_err(explain)?;
+        let found = expression.data_type(&schema).map_err(explain)?;
+        let kind = Type::of(&found).ok_or_else(|| {
+            Error::wrong(format!("the value is {found}; turn it into a number, as with `extract(epoch from …)`"))
+        })?;
+        Ok(Self { columns, schema, expression, kind, zone: session.zone })
+    }
+
+    /// Whether evaluating this batch cuts any time down to whole microseconds.
+    pub fn cuts(&self, batch: &RecordBatch) -> bool {
+        let is_finer = |values: ArrayRef| {
+            values
+                .as_primitive_opt::<TimestampNanosecondType>()
+                .is_some_and(|times| times.iter().flatten().any(|nanos| nanos % 1000 != 0))
+        };
+        self.raw(batch).map_or(true, is_finer)
+    }
+
+    fn raw(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.expression
+            .evaluate(&localise(batch, &self.schema)?)
+            .and_then(|values| values.into_array(batch.num_rows()))
+            .map_err(explain)
+    }
+}
+
+impl Formula for Compiled {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn kind(&self) -> &Type {
+        &self.kind
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        conform(&self.raw(batch)?, &self.kind, self.zone)
+            .map_err(|_| Error::compute(format!("a value does not fit {}", self.kind)))
+    }
+}

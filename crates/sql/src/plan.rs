@@ -1,0 +1,140 @@
+//! A query, planned once and run once or for each slice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::planner::SqlToRel;
+use datafusion::sql::sqlparser::ast;
+use futures::StreamExt;
+use tidegate_core::{Cancel, Column, Instant, Type, columns_of};
+use tidegate_project::Problem;
+use tidegate_project::sql::TableName;
+use tidegate_run::Result;
+use tidegate_run::engine::{Batches, Bindings, Counts, Plan, Table};
+
+use crate::error::explain;
+use crate::rewrite::rewrite;
+use crate::scope::Scope;
+use crate::session::Session;
+use crate::{cautions, lineage, reach, table};
+
+/// Inputs with fewer rows than this are read by one thread.
+const PARALLEL_ROWS: u64 = 100_000;
+
+pub(crate) struct QueryPlan {
+    session: Arc<Session>,
+    /// As written, with `$start` and `$end` still open.
+    plan: LogicalPlan,
+    /// The same with its filters pushed down to the scans, if that can be done.
+    optimised: OnceLock<Option<LogicalPlan>>,
+    columns: Vec<Column>,
+    is_large: bool,
+}
+
+impl QueryPlan {
+    pub fn new(
+        session: &Arc<Session>,
+        mut query: ast::Query,
+        tables: BTreeMap<TableName, Table>,
+        bindings: &Bindings,
+        counts: Option<Counts>,
+    ) -> Result<Self> {
+        rewrite(&mut query, bindings, session.zone, counts)?;
+        // Checks run side by side, and sharing out their rows would copy every value that a quantile keeps.
+        let is_large = counts.is_none() && tables.values().map(|table| table.rows).sum::<u64>() >= PARALLEL_ROWS;
+        let tables = tables
+            .into_iter()
+            .map(|(name, found)| Ok((name.clone(), table::source(session, &name, found)?)))
+            .collect::<Result<_>>()?;
+        let scope = Scope { session, tables, may_change: bindings.is_question };
+        let statement = ast::Statement::Query(Box::new(query));
+        let plan = SqlToRel::new(&scope)
+            .sql_statement_to_plan_with_context(statement, &mut scope.parameters())
+            .map_err(explain)?;
+        // Only after coercion are the types of a `union` or a `case` what they will be when it runs.
+        let typed = session
+            .serial
+            .analyzer()
+            .execute_and_check(plan.clone(), session.serial.config_options(), |_, _| {})
+            .map_err(explain)?;
+        let fields = typed.schema().fields();
+        let columns = match columns_of(fields) {
+            Err(_) if bindings.is_question => fields
+                .iter()
+                .map(|field| Column::new(field.name(), Type::of(field.data_type()).unwrap_or(Type::Text)))
+                .collect(),
+            other => other.map_err(|error| {
+                Problem::new(error.to_string())
+                    .hint("`extract(epoch from …)` gives a length of time in seconds".to_owned())
+            })?,
+        };
+        Ok(Self { session: session.clone(), plan, optimised: OnceLock::new(), columns, is_large })
+    }
+
+    fn optimised(&self) -> Option<&LogicalPlan> {
+        self.optimised.get_or_init(|| self.session.serial.optimize(&self.plan).ok()).as_ref()
+    }
+}
+
+impl Plan for QueryPlan {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    fn lineage(&self) -> Vec<BTreeSet<(String, String)>> {
+        lineage::origins(&self.plan)
+    }
+
+    fn cautions(&self) -> Vec<String> {
+        cautions::of(&self.plan)
+    }
+
+    fn run(&self, slice: Option<Range<Instant>>, cancel: &Cancel) -> Result<Batches> {
+        let session = self.session.clone();
+        // Slices run side by side, each on one thread.
+        let mut state = if self.is_large && slice.is_none() { session.parallel() } else { &session.serial }.clone();
+        state.mark_start_execution();
+        let instant =
+            |instant: Instant| ScalarValue::TimestampMicrosecond(Some(instant.0), Some(session.zone.name().into()));
+        let plan = match slice {
+            Some(slice) => {
+                self.plan.clone().with_param_values(vec![instant(slice.start), instant(slice.end)]).map_err(explain)?
+            }
+            None => self.plan.clone(),
+        };
+        let start = async { execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx()) };
+        let (mut stream, cancel) = (session.runtime()?.block_on(start).map_err(explain)?, cancel.clone());
+        let mut next = move || -> Result<Option<RecordBatch>> {
+            loop {
+                cancel.check()?;
+                if let Ok(batch) = session
+                    .runtime()?
+                    .block_on(async { tokio::time::timeout(Duration::from_millis(25), stream.next()).await })
+                {
+                    return batch.transpose().map_err(explain);
+                }
+            }
+        };
+        // A stream must not be polled after its end or an error.
+        let mut is_over = false;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let batch = if is_over { None } else { next().transpose() };
+            is_over = !matches!(batch, Some(Ok(_)));
+            batch
+        })))
+    }
+
+    fn reads(&self, table: &TableName) -> Result<Vec<Column>> {
+        Ok(reach::columns(self.optimised().unwrap_or(&self.plan), table))
+    }
+
+    fn reached(&self, table: &TableName, rows: &[RecordBatch], slices: &[Range<Instant>]) -> Result<Vec<bool>> {
+        Ok(reach::slices(&self.session, self.optimised().unwrap_or(&self.plan), table, rows, slices))
+    }
+}

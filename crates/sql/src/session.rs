@@ -1,0 +1,97 @@
+//! DataFusion, set up once for a project.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::record_batch::{RecordBatch, RecordBatchOptions};
+use datafusion::execution::session_state::SessionStateBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::prelude::SessionConfig;
+use tidegate_core::{Column, Type, Zone};
+use tidegate_run::{Error, Result};
+use tokio::runtime::Runtime;
+
+use crate::{aggregate, arithmetic};
+
+pub(crate) struct Session {
+    pub zone: Zone,
+    /// Splitting a small query among threads costs more than it saves, and would shuffle its rows.
+    pub serial: SessionState,
+    pub planners: Vec<Arc<dyn ExprPlanner>>,
+    parallel: OnceLock<SessionState>,
+    runtime: OnceLock<std::io::Result<Runtime>>,
+}
+
+impl Session {
+    pub fn new(zone: Zone) -> Self {
+        let mut config = SessionConfig::new()
+            .with_target_partitions(1)
+            .with_batch_size(32 * 1024)
+            .with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some(zone.name().to_owned());
+        options.sql_parser.collect_spans = true;
+        options.sql_parser.map_string_types_to_utf8view = false;
+        // Passing rows on as unmerged states would make each of a sum's values a whole state.
+        options.execution.skip_partial_aggregation_probe_ratio_threshold = 1.0;
+        let mut state = SessionStateBuilder::new().with_config(config).with_default_features().build();
+        let registered = (aggregate::functions()
+            .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
+        .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
+        .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)));
+        registered.expect("a session accepts functions");
+        let planners = std::iter::once(Arc::new(arithmetic::Planner) as Arc<dyn ExprPlanner>)
+            .chain(state.expr_planners().iter().cloned())
+            .collect();
+        Self { zone, serial: state, planners, parallel: OnceLock::new(), runtime: OnceLock::new() }
+    }
+
+    pub fn parallel(&self) -> &SessionState {
+        self.parallel.get_or_init(|| {
+            let mut state = self.serial.clone();
+            state.config_mut().options_mut().execution.target_partitions = rayon::current_num_threads();
+            state
+        })
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        let start = || {
+            tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(rayon::current_num_threads())
+                .thread_stack_size(32 << 20)
+                .enable_time()
+                .build()
+        };
+        self.runtime.get_or_init(start).as_ref().map_err(Error::compute)
+    }
+
+    /// SQL sees instants in the project's zone, which is what makes its dates local.
+    pub fn timestamp(&self) -> DataType {
+        DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.name().into()))
+    }
+
+    pub fn schema(&self, columns: &[Column]) -> SchemaRef {
+        let field = |column: &Column| {
+            if column.kind == Type::Timestamp {
+                Field::new(&column.name, self.timestamp(), true)
+            } else {
+                column.field()
+            }
+        };
+        Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+    }
+}
+
+/// The batch's columns of these names, as SQL sees them.
+pub(crate) fn localise(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let array = |field: &Arc<Field>| {
+        arrow::compute::cast(batch.column(batch.schema_ref().index_of(field.name())?), field.data_type())
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        schema.fields().iter().map(array).collect::<Result<_, _>>()?,
+        &options,
+    )?)
+}

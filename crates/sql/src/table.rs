@@ -1,0 +1,199 @@
+//! A published table as DataFusion scans it: a list of files, less those whose partitions a filter rules out.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Date32Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::{Date32Type, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{self, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Constraint, Constraints, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::{MemTable, TableType, ViewTable, provider_as_source};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableSource,
+};
+use datafusion::object_store::path::Path;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use tidegate_core::{Column, Duration, Instant, Type, schema_of};
+use tidegate_project::sql::TableName;
+use tidegate_run::Result;
+use tidegate_run::engine::{Data, File, Formula, Table};
+
+use crate::error::explain;
+use crate::formula::Compiled;
+use crate::session::{Session, localise};
+
+pub(crate) struct Stored {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    session: Arc<Session>,
+    schema: SchemaRef,
+    files: Vec<File>,
+    by: Option<Column>,
+    key: Option<Constraints>,
+}
+
+pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> Result<Arc<dyn TableSource>> {
+    let Table { columns, key, data, .. } = table;
+    let schema = session.schema(&columns);
+    let (files, by, distinct) = match data {
+        Data::Files { files, by, distinct } => (files, by, distinct),
+        Data::Memory(batches) => {
+            let batches = batches.iter().map(|batch| localise(batch, &schema)).collect::<Result<_>>()?;
+            return Ok(provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches]).map_err(explain)?)));
+        }
+    };
+    let key: Vec<usize> = key.iter().filter_map(|name| schema.index_of(name).ok()).collect();
+    let key = (!key.is_empty()).then(|| Constraints::new_unverified(vec![Constraint::PrimaryKey(key)]));
+    let by = columns.iter().find(|column| Some(&column.name) == by.as_ref()).cloned();
+    let stored = provider_as_source(Arc::new(Stored {
+        name: name.clone(),
+        columns,
+        session: session.clone(),
+        schema,
+        files,
+        by,
+        key,
+    }));
+    if !distinct {
+        return Ok(stored);
+    }
+    let plan = LogicalPlanBuilder::scan("revisions", stored, None)
+        .and_then(|scan| scan.distinct()?.build())
+        .map_err(explain)?;
+    Ok(provider_as_source(Arc::new(ViewTable::new(plan, None))))
+}
+
+impl Stored {
+    pub fn of(source: &Arc<dyn TableSource>) -> Option<&Self> {
+        source.downcast_ref::<datafusion::datasource::DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    /// Which files could hold a row that passes the filter. None if it says nothing of the partitions.
+    fn admits(&self, filter: &Expr) -> Option<Vec<bool>> {
+        let (Expr::BinaryExpr(BinaryExpr { left, op, right }), Some(by)) = (filter, &self.by) else { return None };
+        if !rises_with(left, &by.name) || !matches!(**right, Expr::Literal(..)) {
+            return None;
+        }
+        let holds_at = |op: Operator, edge: fn(&Range<Instant>) -> Instant| {
+            let edges = self.files.iter().map(|file| file.span.as_ref().map(edge));
+            let values: ArrayRef = match by.kind {
+                Type::Date => Arc::new(
+                    edges
+                        .map(|edge| edge.map(|edge| Date32Type::from_naive_date(edge.date(self.session.zone))))
+                        .collect::<Date32Array>(),
+                ),
+                _ => Arc::new(
+                    edges
+                        .map(|edge| edge.map(|edge| edge.0))
+                        .collect::<TimestampMicrosecondArray>()
+                        .with_timezone("UTC"),
+                ),
+            };
+            let (test, columns) = (
+                unnormalize_col(Expr::BinaryExpr(BinaryExpr::new(left.clone(), op, right.clone()))),
+                std::slice::from_ref(by),
+            );
+            let answers = Compiled::new(&self.session, test, columns)
+                .ok()?
+                .evaluate(&RecordBatch::try_new(schema_of(columns), vec![values]).ok()?)
+                .ok()?;
+            Some(answers.as_boolean_opt()?.iter().map(|answer| answer != Some(false)).collect::<Vec<_>>())
+        };
+        let (first, last) = (|span: &Range<Instant>| span.start, |span: &Range<Instant>| span.end - Duration(1));
+        match op {
+            Operator::Gt | Operator::GtEq => holds_at(*op, last),
+            Operator::Lt | Operator::LtEq => holds_at(*op, first),
+            Operator::Eq => Some(
+                holds_at(Operator::GtEq, last)?
+                    .into_iter()
+                    .zip(holds_at(Operator::LtEq, first)?)
+                    .map(|(a, b)| a && b)
+                    .collect(),
+            ),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the expression is the column, or a date or time that never falls as the column rises.
+fn rises_with(expression: &Expr, name: &str) -> bool {
+    match expression {
+        Expr::Column(column) => column.name == name,
+        Expr::Cast(cast) => {
+            Type::of(cast.field.data_type()).is_some_and(|kind| kind.is_time()) && rises_with(&cast.expr, name)
+        }
+        _ => false,
+    }
+}
+
+#[async_trait]
+impl TableProvider for Stored {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.key.as_ref()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn catalog::Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let admitted: Vec<Vec<bool>> = filters.iter().filter_map(|filter| self.admits(filter)).collect();
+        let files: Vec<&File> = self
+            .files
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| admitted.iter().all(|admits| admits[*place]))
+            .map(|(_, file)| file)
+            .collect();
+        if files.is_empty() {
+            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
+        }
+        let locate = |file: &&File| {
+            let mut located = PartitionedFile::new("", file.size);
+            located.object_meta.location = Path::from_absolute_path(std::path::absolute(&file.path)?)?;
+            Ok(located)
+        };
+        let groups = FileGroup::new(files.iter().map(locate).collect::<datafusion::common::Result<_>>()?)
+            .split_files(state.config().target_partitions());
+        let rows = Precision::Exact(files.iter().map(|file| file.rows as usize).sum());
+        let format =
+            ParquetSource::new(self.schema.clone()).with_enable_page_index(false).with_metadata_size_hint(16 << 10);
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(format))
+            .with_file_groups(groups)
+            .with_statistics(Statistics::new_unknown(&self.schema).with_num_rows(rows))
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(scan.build()))
+    }
+}
+
+impl std::fmt::Debug for Stored {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.name)
+    }
+}

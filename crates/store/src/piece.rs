@@ -1,0 +1,208 @@
+//! A table as a list of pieces, each in memory or in a file.
+//!
+//! A candidate table is the published pieces, less some, plus some. So it can be gated whole before anything is
+//! rewritten, and a gate reads new and old rows in one way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use rayon::prelude::*;
+use tidegate_core::{Column, Digest, Zone, conform, schema_of};
+use tidegate_profile::fingerprint::row_hashes;
+
+use crate::parquet::Opened;
+use crate::{DataFile, Error, Holding, Ledger, Lot, ORIGIN, Result, Segment, Store};
+
+#[derive(Clone, Debug)]
+pub struct Piece {
+    pub holds: Holding,
+    pub segment: Segment,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    Memory(Vec<RecordBatch>),
+    File { path: Arc<str>, file: Arc<DataFile>, offset: u64 },
+}
+
+impl Piece {
+    /// `sum` is that of the batches' row hashes, which the caller has at hand.
+    pub fn new(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>, sum: Digest) -> Self {
+        let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        Self { holds, segment: Segment { lot, position, rows, sum }, place: Place::Memory(batches) }
+    }
+
+    pub fn hashed(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>) -> Self {
+        let sum = batches.iter().flat_map(hashes).sum();
+        Self::new(holds, lot, position, batches, sum)
+    }
+
+    pub fn in_memory(&self) -> Option<&[RecordBatch]> {
+        match &self.place {
+            Place::Memory(batches) => Some(batches),
+            Place::File { .. } => None,
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<&str> {
+        match &self.place {
+            Place::Memory(_) => None,
+            Place::File { path, .. } => Some(path),
+        }
+    }
+
+    pub(crate) fn of_file(path: &str, file: &Arc<DataFile>) -> impl Iterator<Item = Self> {
+        let (path, mut end) = (Arc::<str>::from(path), 0);
+        file.segments.iter().map(move |segment| {
+            let offset = end;
+            end += segment.rows;
+            Self {
+                holds: file.holds,
+                segment: *segment,
+                place: Place::File { path: path.clone(), file: file.clone(), offset },
+            }
+        })
+    }
+
+    pub(crate) fn order(&self) -> (Holding, Lot, u64) {
+        (self.holds, self.segment.lot, self.segment.position)
+    }
+}
+
+impl Ledger {
+    /// Its pieces of these holdings, in the order of their rows.
+    pub fn pieces(&self, holdings: &[Holding]) -> Vec<Piece> {
+        let files = self.files.iter().filter(|(_, file)| holdings.contains(&file.holds));
+        let mut pieces: Vec<Piece> = files.flat_map(|(path, file)| Piece::of_file(path, file)).collect();
+        pieces.sort_by_key(Piece::order);
+        pieces
+    }
+}
+
+/// Their rows, and the sum of those rows' hashes.
+pub fn totals<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> (u64, Digest) {
+    pieces.into_iter().fold((0, Digest(0)), |(rows, sum), piece| (rows + piece.segment.rows, sum + piece.segment.sum))
+}
+
+/// Row hashes, which leave out where a row came from.
+pub(crate) fn hashes(batch: &RecordBatch) -> Vec<Digest> {
+    let mut batch = batch.clone();
+    if let Ok(origin) = batch.schema_ref().index_of(ORIGIN) {
+        batch.remove_column(origin);
+    }
+    row_hashes(&batch)
+}
+
+/// The batch as these columns, by name. One that it lacks is null, and one of another type is converted.
+pub fn select(batch: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
+    let array = |(place, column): (usize, &Column)| {
+        let in_place = batch.schema_ref().fields().get(place).is_some_and(|field| *field.name() == column.name);
+        match if in_place { Some(batch.column(place)) } else { batch.column_by_name(&column.name) } {
+            Some(array) => conform(array, &column.kind, Zone::UTC)
+                .map_err(|_| Error::Misfit { column: column.name.clone(), kind: column.kind.clone() }),
+            None => Ok(new_null_array(&column.kind.arrow(), batch.num_rows())),
+        }
+    };
+    let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema_of(columns), arrays, &options)?)
+}
+
+impl Store {
+    /// Reads `columns` of the pieces in parallel, a row group at a time, and gives what `visit` makes of each batch,
+    /// piece by piece and in order.
+    pub fn scan<T: Send, E: From<Error> + Send>(
+        &self,
+        pieces: &[Piece],
+        columns: &[Column],
+        visit: impl Fn(&Piece, RecordBatch) -> Result<T, E> + Sync,
+    ) -> Result<Vec<Vec<T>>, E> {
+        let mut files: BTreeMap<&str, (u64, Vec<(u64, usize)>)> = BTreeMap::new();
+        for (index, piece) in pieces.iter().enumerate() {
+            if let Place::File { path, file, offset } = &piece.place {
+                files.entry(path).or_insert((file.size, Vec::new())).1.push((*offset, index));
+            }
+        }
+        let from_files = files.into_par_iter().map(|(path, (size, mut wanted))| {
+            let file = Opened::new(&self.storage, path, size)?;
+            wanted.sort_unstable();
+            let read_group = |(group, rows): (usize, std::ops::Range<u64>)| -> Result<Vec<(usize, T)>, E> {
+                let end = |(offset, index): &(u64, usize)| offset + pieces[*index].segment.rows;
+                let wanted = &wanted[wanted.partition_point(|piece| end(piece) <= rows.start)..];
+                let wanted = &wanted[..wanted.partition_point(|(offset, _)| *offset < rows.end)];
+                let (mut seen, mut start) = (Vec::new(), rows.start);
+                for batch in if wanted.is_empty() { vec![] } else { file.read(group, columns, None)? } {
+                    for piece in wanted {
+                        let (from, to) = (piece.0.max(start), end(piece).min(start + batch.num_rows() as u64));
+                        if from < to {
+                            seen.push((
+                                piece.1,
+                                visit(&pieces[piece.1], batch.slice((from - start) as usize, (to - from) as usize))?,
+                            ));
+                        }
+                    }
+                    start += batch.num_rows() as u64;
+                }
+                Ok(seen)
+            };
+            file.groups().into_par_iter().enumerate().map(read_group).collect::<Result<Vec<_>, E>>()
+        });
+        let from_files = from_files.collect::<Result<Vec<_>, E>>()?;
+        let from_memory = |piece: &Piece| {
+            let batches = piece.in_memory().unwrap_or_default();
+            batches.par_iter().map(|batch| visit(piece, select(batch, columns)?)).collect::<Result<Vec<T>, E>>()
+        };
+        let mut found = pieces.par_iter().map(from_memory).collect::<Result<Vec<_>, E>>()?;
+        from_files.into_iter().flatten().flatten().for_each(|(index, made)| found[index].push(made));
+        Ok(found)
+    }
+
+    /// `columns` of the pieces, in order.
+    pub fn read(&self, pieces: &[Piece], columns: &[Column]) -> Result<Vec<RecordBatch>> {
+        Ok(self.scan(pieces, columns, |_, batch| Ok::<_, Error>(batch))?.into_iter().flatten().collect())
+    }
+
+    /// `columns` of the rows that were added to a table or removed from it after journal entry `since`. None if that
+    /// cannot be told, because its columns have changed or `gc` has taken a file.
+    pub fn changed_rows(&self, asset: &str, since: u64, columns: &[Column]) -> Result<Option<Vec<RecordBatch>>> {
+        let mut files: BTreeMap<String, (u64, i64)> = BTreeMap::new();
+        for update in
+            self.history(asset, since)?.into_iter().filter_map(|entry| entry.update).filter(|update| update.new_version)
+        {
+            if update.change.columns.is_some() {
+                return Ok(None);
+            }
+            let added = update.change.added.into_iter().map(|(path, file)| (path, (file.holds, file.size), 1));
+            let removed = update.change.removed.into_iter().map(|(path, file)| (path, file, -1));
+            for (path, (_, size), sign) in added.chain(removed).filter(|(_, (holds, _), _)| *holds == Holding::Table) {
+                files.entry(path).or_insert((size, 0)).1 += sign;
+            }
+        }
+        let read = |(path, (size, sign)): (&String, &(u64, i64))| {
+            let file = Opened::new(&self.storage, path, *size)?;
+            let groups =
+                (0..file.groups().len()).map(|group| file.read(group, columns, None)).collect::<Result<Vec<_>>>()?;
+            Ok(groups.into_iter().flatten().map(|batch| (*sign, row_hashes(&batch), batch)).collect::<Vec<_>>())
+        };
+        let batches: Vec<_> =
+            match files.par_iter().filter(|(_, (_, sign))| *sign != 0).map(read).collect::<Result<Vec<_>>>() {
+                Err(error) if error.is_missing_file() => return Ok(None),
+                other => other?.into_iter().flatten().collect(),
+            };
+        // A rewritten file repeats most rows of the one that it replaces, and those cancel.
+        let mut net = foldhash::HashMap::<Digest, i64>::default();
+        if batches.iter().all(|(sign, ..)| *sign > 0) {
+            return Ok(Some(batches.into_iter().map(|(.., batch)| batch).collect()));
+        }
+        for (sign, hashes, _) in &batches {
+            hashes.iter().for_each(|hash| *net.entry(*hash).or_default() += sign);
+        }
+        let changed = |(_, hashes, batch): &(i64, Vec<Digest>, RecordBatch)| {
+            let mask = hashes.iter().map(|hash| net[hash] != 0).collect::<Vec<_>>().into();
+            Ok(arrow::compute::filter_record_batch(batch, &mask)?)
+        };
+        batches.par_iter().map(changed).collect::<Result<_>>().map(Some)
+    }
+}

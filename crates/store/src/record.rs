@@ -1,0 +1,206 @@
+//! What happened, as `run`, `log`, `show` and `meta.*` tell it. These shapes are also the `--json` output.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tidegate_core::{Digest, Instant};
+
+use crate::ledger::is_default;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// An asset's turn in a run that did something. The other assets' turns are in the run's own record.
+    Build {
+        run: u64,
+        build: Box<Build>,
+    },
+    Run(Run),
+    Review(Review),
+    Compact,
+    Collect,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub run: u64,
+    pub instance: String,
+    pub status: RunStatus,
+    pub command: String,
+    #[serde(with = "as_text")]
+    pub started: Instant,
+    #[serde(with = "as_text")]
+    pub as_of: Instant,
+    pub seconds: f64,
+    pub peak_memory: Option<u64>,
+    pub git_commit: Option<String>,
+    /// Whether the project's files differed from that commit. Only a run that builds something looks.
+    pub git_dirty: Option<bool>,
+    pub assets: Vec<Build>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Passed,
+    Stopped,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    pub name: String,
+    pub status: Status,
+    pub why: String,
+    /// This and the next two describe what is published after the run.
+    pub version: Option<u64>,
+    pub fingerprint: Option<Digest>,
+    pub rows: Option<u64>,
+    /// Rows read or computed, before `drop` and `upsert`.
+    pub rows_in: u64,
+    pub dropped: BTreeMap<String, u64>,
+    pub partitions: Vec<String>,
+    pub attempts: u32,
+    pub seconds: f64,
+    /// The most memory that the process had used by the time this asset was done.
+    pub peak_memory: Option<u64>,
+    pub metrics: BTreeMap<String, f64>,
+    pub checks: Vec<Checked>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<Digest>,
+    /// The version of each input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub seeds: Vec<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notices: Vec<String>,
+    /// How many rows are in `rejected.ASSET`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rejected: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// The rest of the error, which may quote values. It is shown by the run and never written to the journal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Built,
+    Unchanged,
+    #[default]
+    Fresh,
+    /// Only `tidegate status` says this.
+    Stale,
+    /// Only `tidegate check` says this.
+    Passed,
+    Stopped,
+    Failed,
+    Skipped,
+}
+
+/// One check's verdict on one batch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checked {
+    pub name: String,
+    pub batch: String,
+    pub outcome: Outcome,
+    pub observed: serde_json::Value,
+    pub expected: String,
+    /// The evidence, in a sentence.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    /// Values from a failing row. It is shown by the run and never written to the journal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub example: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hint: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub why: Option<String>,
+    /// Of the rule, in the asset's file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub line: Option<u32>,
+    /// It failed, and a person let the batch through.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: bool,
+    /// No person can let this failure through.
+    #[serde(rename = "final", skip_serializing_if = "is_default")]
+    pub is_final: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Pass,
+    Notice,
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub asset: String,
+    pub decision: Decision,
+    pub batches: Vec<String>,
+    pub who: String,
+    #[serde(with = "as_text")]
+    pub when: Instant,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Accepted,
+    /// Accepted as the new normal.
+    Rebaselined,
+    Rejected,
+}
+
+impl Status {
+    /// Whether assets downstream may be built.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Built | Self::Unchanged | Self::Fresh)
+    }
+}
+
+impl RunStatus {
+    pub fn of(assets: &[Build]) -> Self {
+        let any = |status| assets.iter().any(|asset| asset.status == status);
+        match (any(Status::Failed), any(Status::Stopped)) {
+            (true, _) => Self::Failed,
+            (_, true) => Self::Stopped,
+            _ => Self::Passed,
+        }
+    }
+}
+
+/// These display as they are written in JSON.
+macro_rules! display_as_json {
+    ($($word:ty),*) => {$(
+        impl fmt::Display for $word {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+display_as_json!(Status, RunStatus, Outcome, Decision, crate::Holding, crate::Attached);
+
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+    use tidegate_core::{Instant, Zone};
+
+    pub fn serialize<S: Serializer>(instant: &Instant, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(instant)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Instant, D::Error> {
+        Instant::parse(&String::deserialize(deserializer)?, Zone::UTC).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,216 @@
+//! Writes the files of an asset's next state, and publishes it.
+//!
+//! Invariant: a staged file is deleted only if no journal entry can possibly name it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use tidegate_core::{Cancel, Column, Digest, columns_of};
+
+use crate::delta::table_folder;
+use crate::parquet::{Opened, encode};
+use crate::piece::Place;
+use crate::{
+    Attached, Attachment, DataFile, Error, Head, Holding, INSTANCE, Ledger, Piece, Record, Result, Segment, Store,
+};
+
+/// Small pieces are packed into files of up to this many rows or bytes.
+const FILE_ROWS: u64 = 256 * 1024;
+const FILE_BYTES: u64 = 64 << 20;
+/// Small files are merged once this many are of a like size, so a row is rewritten only a few times in its life.
+const MERGE_AT: usize = 16;
+
+pub struct Stage<'a> {
+    pub store: &'a Store,
+    asset: &'a str,
+    cancel: &'a Cancel,
+    written: Mutex<BTreeSet<String>>,
+}
+
+impl Store {
+    pub fn stage<'a>(&'a self, asset: &'a str, cancel: &'a Cancel) -> Stage<'a> {
+        Stage { store: self, asset, cancel, written: Mutex::default() }
+    }
+}
+
+impl Piece {
+    /// Roughly what it takes in memory, or in its file.
+    pub fn bytes(&self) -> u64 {
+        match &self.place {
+            Place::Memory(batches) => {
+                let arrays = batches.iter().flat_map(RecordBatch::columns);
+                arrays.map(|array| array.to_data().get_slice_memory_size().unwrap_or(0) as u64).sum()
+            }
+            Place::File { file, .. } => file.size / file.segments.len() as u64,
+        }
+    }
+
+    /// Whether it makes a fair file by itself.
+    pub fn is_large(&self) -> bool {
+        self.segment.rows >= FILE_ROWS / 4 || self.bytes() >= FILE_BYTES / 4
+    }
+}
+
+impl Stage<'_> {
+    /// Writes the pieces to new files, and gives them back as pieces of those files.
+    pub fn write(&self, mut pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        pieces.retain(|piece| piece.segment.rows > 0);
+        pieces.sort_by_key(Piece::order);
+        let (mut packs, mut rows, mut bytes) = (Vec::<Vec<Piece>>::new(), 0, 0);
+        for piece in pieces {
+            let size = piece.bytes();
+            (rows, bytes) = (rows + piece.segment.rows, bytes + size);
+            match packs
+                .last_mut()
+                .filter(|pack| pack[0].holds == piece.holds && rows <= FILE_ROWS && bytes <= FILE_BYTES)
+            {
+                Some(pack) => pack.push(piece),
+                None => {
+                    (rows, bytes) = (piece.segment.rows, size);
+                    packs.push(vec![piece]);
+                }
+            }
+        }
+        let files = packs.into_par_iter().map(|pack| self.write_pack(&pack)).collect::<Result<Vec<_>>>()?;
+        Ok(files.into_iter().flatten().collect())
+    }
+
+    fn write_pack(&self, pack: &[Piece]) -> Result<Vec<Piece>> {
+        self.cancel.check()?;
+        let columns = self.columns_in(pack)?;
+        let runs = self.store.scan(pack, &columns, |_, batch| Ok::<_, Error>(batch))?;
+        let Some(sample) = runs.iter().flatten().max_by_key(|batch| batch.num_rows()) else { return Ok(vec![]) };
+        let mut segments: Vec<Segment> = Vec::new();
+        for Piece { segment, .. } in pack {
+            match segments.last_mut().filter(|last| last.lot == segment.lot) {
+                Some(last) => (last.rows, last.sum) = (last.rows + segment.rows, last.sum + segment.sum),
+                None => segments.push(*segment),
+            }
+        }
+        self.put_file(pack[0].holds, &encode(&runs, sample)?, segments)
+    }
+
+    /// Every column that any of the pieces has. Older files may lack the newer ones.
+    fn columns_in(&self, pieces: &[Piece]) -> Result<Vec<Column>> {
+        let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
+        for piece in pieces {
+            let fields = match &piece.place {
+                Place::Memory(batches) => {
+                    batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default()
+                }
+                Place::File { path, file, .. } if opened.insert(path) => {
+                    Opened::new(&self.store.storage, path, file.size)?.schema().fields().clone()
+                }
+                Place::File { .. } => continue,
+            };
+            if last.as_ref() != Some(&fields) {
+                let found = columns_of(&fields).map_err(Error::damaged(self.asset))?;
+                let new: Vec<_> =
+                    found.into_iter().filter(|new| columns.iter().all(|known| known.name != new.name)).collect();
+                columns.extend(new);
+                last = Some(fields);
+            }
+        }
+        Ok(columns)
+    }
+
+    pub(crate) fn put_file(&self, holds: Holding, bytes: &[u8], segments: Vec<Segment>) -> Result<Vec<Piece>> {
+        let name = uuid::Uuid::new_v4().simple();
+        let path = match holds {
+            Holding::Table => format!("{}/part-{name}.parquet", table_folder(self.asset)),
+            _ => format!("{INSTANCE}/side/{}/{holds}-{name}.parquet", self.asset),
+        };
+        let checksum = self.put(&path, bytes)?;
+        Ok(Piece::of_file(&path, &Arc::new(DataFile { holds, size: bytes.len() as u64, checksum, segments })).collect())
+    }
+
+    pub fn attach(&self, ledger: &mut Ledger, kind: Attached, bytes: &[u8]) -> Result<()> {
+        if ledger.attachments.get(&kind).is_none_or(|old| old.checksum != Digest::of_bytes(bytes)) {
+            let path = format!("{INSTANCE}/side/{}/{kind}-{}", self.asset, uuid::Uuid::new_v4().simple());
+            ledger.attachments.insert(kind, Attachment { checksum: self.put(&path, bytes)?, path });
+        }
+        Ok(())
+    }
+
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<Digest> {
+        self.cancel.check()?;
+        self.written.lock().insert(path.to_owned());
+        self.store.storage.create(path, bytes).map_err(Error::io("write", path))?;
+        Ok(Digest::of_bytes(bytes))
+    }
+
+    /// Rewrites the pieces with these columns, for a change of type. Their hashes change with it.
+    pub fn retype(&self, pieces: &[Piece], columns: &[Column]) -> Result<Vec<Piece>> {
+        let same_file = |one: &Piece, other: &Piece| one.path() == other.path();
+        let rewrite = |pieces: &[Piece]| {
+            let runs = self.store.scan(pieces, columns, |_, batch| Ok::<_, Error>(batch))?;
+            let hashed =
+                |(piece, run): (&Piece, _)| Piece::hashed(piece.holds, piece.segment.lot, piece.segment.position, run);
+            self.write(pieces.iter().zip(runs).map(hashed).collect())
+        };
+        Ok(pieces.par_chunk_by(same_file).map(rewrite).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// The files that hold exactly these pieces. A file that is wholly among them is kept as it is, unless it is
+    /// small and due to be merged; `compact` merges all the small ones.
+    pub fn seal(&self, pieces: Vec<Piece>, compact: bool) -> Result<BTreeMap<String, Arc<DataFile>>> {
+        let mut counts: BTreeMap<&str, (&Arc<DataFile>, usize)> = BTreeMap::new();
+        for piece in &pieces {
+            if let Place::File { path, file, .. } = &piece.place {
+                counts.entry(path).or_insert((file, 0)).1 += 1;
+            }
+        }
+        let whole = counts.into_iter().filter(|(_, (file, count))| *count == file.segments.len());
+        let mut files: BTreeMap<String, _> = whole.map(|(path, (file, _))| (path.to_owned(), file.clone())).collect();
+
+        let mut tiers: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for (path, file) in &files {
+            let rows = file.rows();
+            if rows < FILE_ROWS / 2 && file.size < FILE_BYTES / 2 {
+                tiers
+                    .entry((file.holds, if compact { 0 } else { rows.max(1).ilog(MERGE_AT as u64) }))
+                    .or_default()
+                    .push(path.clone());
+            }
+        }
+        let due = tiers.into_values().filter(|paths| paths.len() >= if compact { 2 } else { MERGE_AT });
+        due.flatten().for_each(|path| drop(files.remove(&path)));
+
+        let loose =
+            pieces.into_iter().filter(|piece| piece.path().is_none_or(|path| !files.contains_key(path))).collect();
+        for piece in self.write(loose)? {
+            if let Place::File { path, file, offset: 0 } = piece.place {
+                files.insert(path.to_string(), file);
+            }
+        }
+        Ok(files)
+    }
+
+    /// Publishes the asset's next state in one journal entry.
+    pub fn commit(&self, record: Record, head: Head, ledger: Ledger) -> Result<()> {
+        self.cancel.check()?;
+        let attached = |ledger: &Ledger, kind| ledger.attachments.get(&kind).map(|found| found.path.clone());
+        let before = self.store.ledger(self.asset)?;
+        // Only the latest baseline and cursor are ever read, and only by a writer.
+        let stale = [Attached::Baseline, Attached::Cursor]
+            .map(|kind| attached(&before, kind).filter(|old| Some(old) != attached(&ledger, kind).as_ref()));
+        // An entry can land even though writing it reports an error, so from here on its files are kept.
+        let named = |path: &String| {
+            ledger.files.contains_key(path) || ledger.attachments.values().any(|found| found.path == *path)
+        };
+        self.written.lock().retain(|path| !named(path));
+        self.store.commit(record, self.asset, head, ledger)?;
+        self.written.lock().extend(stale.into_iter().flatten());
+        Ok(())
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        // Whatever cannot be deleted now is left for `gc`.
+        self.written.get_mut().iter().for_each(|path| drop(self.store.storage.delete(path)));
+    }
+}

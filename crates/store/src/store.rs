@@ -1,0 +1,328 @@
+//! One view of the journal, and the one way to add to it.
+//!
+//! Invariant: an entry is written only directly after the last that this view has seen. Snapshots are caches: if
+//! one is missing or damaged, the journal gives the same answer.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tidegate_core::{Cancel, Clock, Digest, Instant};
+
+use crate::journal::{self, State, entry_path};
+use crate::storage::Nowhere;
+use crate::{Attached, Entry, Error, Head, Holding, Lease, Ledger, Record, Result, Storage, Update, delta};
+
+/// The version of everything that is stored, fingerprints included.
+pub const FORMAT: u32 = 1;
+pub const INSTANCE: &str = "default";
+const FORMAT_FILE: &str = "format.json";
+
+/// A snapshot is written once opening would replay this many entries or bytes.
+const REPLAY_LIMIT: (usize, usize) = (16, 64 << 10);
+
+pub struct Store {
+    pub(crate) storage: Arc<dyn Storage>,
+    clock: Clock,
+    view: Mutex<View>,
+}
+
+#[derive(Default)]
+struct View {
+    state: State,
+    replayed: Replayed,
+    ledgers: BTreeMap<String, (Arc<Ledger>, Replayed)>,
+}
+
+/// Entries and bytes since a snapshot.
+#[derive(Clone, Copy, Default)]
+struct Replayed(usize, usize);
+
+/// A point in an asset's past.
+#[derive(Clone, Copy, Debug)]
+pub enum Moment {
+    Version(u64),
+    Time(Instant),
+}
+
+#[derive(Serialize, Deserialize)]
+struct FormatFile {
+    format: u32,
+}
+
+impl Replayed {
+    fn add(&mut self, bytes: usize) {
+        *self = Self(self.0 + 1, self.1 + bytes);
+    }
+
+    /// Whether a snapshot is due; if so, the count starts again.
+    fn take_if_due(&mut self) -> bool {
+        let due = self.0 >= REPLAY_LIMIT.0 || self.1 >= REPLAY_LIMIT.1;
+        if due {
+            *self = Self::default();
+        }
+        due
+    }
+}
+
+impl Store {
+    /// Opens for reading. It never waits and writes nothing; a store that does not exist is empty.
+    pub fn open(storage: Arc<dyn Storage>, clock: Clock) -> Result<Self> {
+        check_format(&*storage)?;
+        let snapshot = journal::load(&*storage, &snapshot_path(None)).ok().flatten();
+        let mut view = View { state: snapshot.map(|(state, _)| state).unwrap_or_default(), ..View::default() };
+        while let Some((entry, size)) = journal::load(&*storage, &entry_path(view.state.entry + 1))? {
+            view.state.apply(&entry);
+            view.replayed.add(size);
+        }
+        Ok(Self { storage, clock, view: Mutex::new(view) })
+    }
+
+    /// A store with nothing in it and no place on disk, for gating files without a project.
+    pub fn empty(clock: Clock) -> Self {
+        Self { storage: Arc::new(Nowhere), clock, view: Mutex::default() }
+    }
+
+    /// Opens for writing, once it is `holder`'s turn.
+    pub fn lease(
+        storage: Arc<dyn Storage>,
+        clock: Clock,
+        holder: &str,
+        cancel: &Cancel,
+        waiting: &dyn Fn(&str),
+    ) -> Result<(Self, Lease)> {
+        if !check_format(&*storage)? {
+            let format = serde_json::json!(FormatFile { format: FORMAT }).to_string();
+            create_once(&*storage, ".gitignore", b"*\n")?;
+            create_once(&*storage, FORMAT_FILE, format.as_bytes())?;
+        }
+        let lease = Lease::take(&storage.locate(&format!("{INSTANCE}.lease")), holder, cancel, waiting)?;
+        Ok((Self::open(storage, clock)?, lease))
+    }
+
+    pub fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    pub fn locate(&self, path: &str) -> std::path::PathBuf {
+        self.storage.locate(path)
+    }
+
+    /// The number of the last run.
+    pub fn runs(&self) -> u64 {
+        self.view.lock().state.runs
+    }
+
+    pub fn last_entry(&self) -> u64 {
+        self.view.lock().state.entry
+    }
+
+    pub fn head(&self, asset: &str) -> Arc<Head> {
+        self.view.lock().state.heads.get(asset).cloned().unwrap_or_default()
+    }
+
+    pub fn assets(&self) -> Vec<String> {
+        self.view.lock().state.heads.keys().cloned().collect()
+    }
+
+    pub fn ledger(&self, asset: &str) -> Result<Arc<Ledger>> {
+        if let Some((ledger, _)) = self.view.lock().ledgers.get(asset) {
+            return Ok(ledger.clone());
+        }
+        let last = self.head(asset).entry;
+        let snapshot = journal::load::<(u64, Ledger)>(&*self.storage, &snapshot_path(Some(asset))).ok().flatten();
+        // A writer may have replaced the snapshot with one from after this view.
+        let (since, mut ledger) = snapshot.map(|(found, _)| found).filter(|(at, _)| *at <= last).unwrap_or_default();
+        let mut replayed = Replayed::default();
+        for (entry, size) in self.chain(last, since)? {
+            entry.update.iter().for_each(|update| ledger.apply(&update.change));
+            replayed.add(size);
+        }
+        let mut view = self.view.lock();
+        Ok(view.ledgers.entry(asset.to_owned()).or_insert((Arc::new(ledger), replayed)).0.clone())
+    }
+
+    /// The asset as it stood, or none if it did not exist then.
+    pub fn past(&self, asset: &str, moment: Moment) -> Result<Option<(Arc<Head>, Ledger)>> {
+        let (mut head, mut ledger) = (Arc::default(), Ledger::default());
+        for Entry { at, update, .. } in self.history(asset, 0)? {
+            let Some(update) = update else { continue };
+            match moment {
+                Moment::Version(version) if update.head.version > version => break,
+                Moment::Time(time) if at > time => break,
+                _ => ledger.apply(&update.change),
+            }
+            head = update.head;
+        }
+        let found = head.version > 0 && !matches!(moment, Moment::Version(version) if version != head.version);
+        Ok(found.then_some((head, ledger)))
+    }
+
+    /// The entries after number `since` that changed the asset, oldest first.
+    pub fn history(&self, asset: &str, since: u64) -> Result<Vec<Entry>> {
+        Ok(self.chain(self.head(asset).entry, since)?.into_iter().map(|(entry, _)| entry).collect())
+    }
+
+    fn chain(&self, mut number: u64, since: u64) -> Result<Vec<(Entry, usize)>> {
+        let mut entries = Vec::new();
+        while number > since {
+            let (entry, size) = self.sized_entry(number)?;
+            number = entry.update.as_ref().map_or(0, |update| update.previous);
+            entries.push((entry, size));
+        }
+        entries.reverse();
+        Ok(entries)
+    }
+
+    pub fn entry(&self, number: u64) -> Result<Entry> {
+        Ok(self.sized_entry(number)?.0)
+    }
+
+    fn sized_entry(&self, number: u64) -> Result<(Entry, usize)> {
+        let path = entry_path(number);
+        journal::load(&*self.storage, &path)?.ok_or_else(|| Error::damaged(&path)("it is missing"))
+    }
+
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        (1..=self.last_entry()).into_par_iter().map(|number| self.entry(number)).collect()
+    }
+
+    pub fn has(&self, path: &str) -> Result<bool> {
+        self.storage.exists(path).map_err(Error::io("look for", path))
+    }
+
+    pub fn attachment(&self, ledger: &Ledger, kind: Attached) -> Result<Option<Bytes>> {
+        ledger.attachments.get(&kind).map(|found| self.checked_bytes(&found.path, found.checksum)).transpose()
+    }
+
+    pub(crate) fn checked_bytes(&self, path: &str, checksum: Digest) -> Result<Bytes> {
+        let bytes = self.storage.read(path).map_err(Error::io("read", path))?;
+        if Digest::of_bytes(&bytes) == checksum {
+            Ok(bytes)
+        } else {
+            Err(Error::damaged(path)("it does not match its checksum"))
+        }
+    }
+
+    /// Records an event that changes no asset.
+    pub fn record(&self, record: Record) -> Result<()> {
+        let settled = self.settle();
+        self.append(record, None, settled.is_ok())?;
+        self.write_snapshots();
+        settled
+    }
+
+    /// Publishes an asset's next state. Only a [`crate::Stage`] calls this, since it knows which files are new.
+    pub(crate) fn commit(&self, record: Record, asset: &str, mut head: Head, ledger: Ledger) -> Result<()> {
+        let before = self.head(asset);
+        let change = self.ledger(asset)?.change_to(&ledger);
+        let in_table =
+            change.added.values().map(|file| file.holds).chain(change.removed.values().map(|(holds, _)| *holds));
+        let delta_commit = !ledger.columns.is_empty()
+            && (change.columns.is_some() || { in_table }.any(|holds| holds == Holding::Table));
+        head.delta_commits = before.delta_commits + u64::from(delta_commit);
+        head.created = if before.entry == 0 { self.now() } else { before.created };
+        let new_version = head.version > before.version;
+        let update = Update {
+            asset: asset.to_owned(),
+            previous: before.entry,
+            head: Arc::new(head),
+            change,
+            new_version,
+            delta_commit,
+        };
+        let entry = self.append(record, Some((update, ledger)), false)?;
+        // The asset is published. If its Delta log cannot follow now, `settle` tries again and reports why.
+        if delta_commit && delta::catch_up(self, entry).is_ok() {
+            self.view.lock().state.unsettled.remove(asset);
+        }
+        Ok(())
+    }
+
+    fn append(&self, mut record: Record, update: Option<(Update, Ledger)>, settled: bool) -> Result<Entry> {
+        let builds = match &mut record {
+            Record::Build { build, .. } => std::slice::from_mut(&mut **build),
+            Record::Run(run) => run.assets.as_mut_slice(),
+            _ => &mut [],
+        };
+        for build in builds {
+            build.error_detail = None;
+            build.checks.iter_mut().for_each(|check| check.example = None);
+        }
+
+        let mut view = self.view.lock();
+        let (mut update, ledger) = update.unzip();
+        let number = view.state.entry + 1;
+        update.iter_mut().for_each(|update| Arc::make_mut(&mut update.head).entry = number);
+        // Time travel needs times that never go back, whatever the host's clock does.
+        let entry = Entry { number, at: self.now().max(view.state.at), record, update, settled };
+        let (path, bytes) = (entry_path(number), journal::encode(&entry));
+        self.storage.create(&path, &bytes).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Error::Conflict,
+            _ => Error::io("write", &path)(error),
+        })?;
+        view.state.apply(&entry);
+        view.replayed.add(bytes.len());
+        if let Some((update, ledger)) = entry.update.as_ref().zip(ledger) {
+            let cached = view.ledgers.entry(update.asset.clone()).or_default();
+            cached.0 = Arc::new(ledger);
+            cached.1.add(bytes.len());
+        }
+        Ok(entry)
+    }
+
+    /// Brings every Delta log up to the journal, as after a crash between the two. It needs no lease, because
+    /// whoever writes a commit writes the same bytes.
+    pub fn settle(&self) -> Result<()> {
+        let unsettled = self.view.lock().state.unsettled.clone();
+        for asset in unsettled {
+            delta::catch_up(self, self.entry(self.head(&asset).entry)?)?;
+            self.view.lock().state.unsettled.remove(&asset);
+        }
+        Ok(())
+    }
+
+    fn write_snapshots(&self) {
+        let View { state, replayed, ledgers } = &mut *self.view.lock();
+        let write = |asset: Option<&str>, bytes: Vec<u8>| drop(self.storage.replace(&snapshot_path(asset), &bytes));
+        for (asset, (ledger, replayed)) in ledgers {
+            if let Some(head) = state.heads.get(asset).filter(|_| replayed.take_if_due()) {
+                write(Some(asset), journal::encode(&(head.entry, &*ledger)));
+            }
+        }
+        if replayed.take_if_due() {
+            write(None, journal::encode(state));
+        }
+    }
+}
+
+fn snapshot_path(asset: Option<&str>) -> String {
+    asset.map_or_else(
+        || format!("{INSTANCE}/snapshots/heads.json"),
+        |asset| format!("{INSTANCE}/snapshots/ledgers/{asset}.json"),
+    )
+}
+
+/// Whether the store exists.
+fn check_format(storage: &dyn Storage) -> Result<bool> {
+    let bytes = match storage.read(FORMAT_FILE) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        other => other.map_err(Error::io("read", FORMAT_FILE))?,
+    };
+    match serde_json::from_slice(&bytes).map_err(Error::damaged(FORMAT_FILE))? {
+        FormatFile { format: FORMAT } => Ok(true),
+        FormatFile { format } => Err(Error::Format { found: format }),
+    }
+}
+
+/// For a file whose content is the same whoever writes it.
+pub(crate) fn create_once(storage: &dyn Storage, path: &str, bytes: &[u8]) -> Result<()> {
+    match storage.create(path, bytes) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::io("write", path)(error)),
+        _ => Ok(()),
+    }
+}
