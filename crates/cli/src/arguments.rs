@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use tidegate_run::ModelName;
 
 const AFTER_HELP: &str = "\
 Exit status: 0 fine, 1 a gate stopped something, 2 the command or project is wrong, 3 a step or the system failed.
@@ -94,6 +95,22 @@ pub enum Command {
         #[command(flatten)]
         time: AsOf,
     },
+    /// Run the step tests in tests/: given rows in, expected rows out
+    Test {
+        /// Only the tests whose name, file or asset holds one of these
+        names: Vec<String>,
+    },
+    /// The registry: a model's versions, its champion, and how each was made
+    #[command(subcommand)]
+    Model(Model),
+    /// Use feature groups outside a training set
+    #[command(subcommand)]
+    Features(Features),
+    /// Say what a table, column or feature came from and went into
+    Lineage {
+        /// An asset, ASSET.COLUMN, or a feature
+        name: String,
+    },
     /// List past runs and reviews, newest first
     Log {
         /// Only those that did something to this asset
@@ -174,6 +191,76 @@ pub enum Contract {
     },
 }
 
+#[derive(Subcommand)]
+pub enum Model {
+    /// List the versions of a model, or of all
+    List { name: Option<String> },
+    /// Say what a version was made from: rows, code, settings and libraries
+    Show {
+        /// By default the champion
+        #[arg(value_name = "NAME[@N]")]
+        model: ModelName,
+        /// Show the version that was champion at this time
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+    },
+    /// Make a version the champion; by default the latest
+    Promote(Promotion),
+    /// Go back to an earlier champion; by default the one before this
+    Rollback(Promotion),
+    /// Train a version again from its record, and say whether it comes out the same
+    Reproduce {
+        #[arg(value_name = "NAME[@N]")]
+        model: ModelName,
+    },
+    /// Say which inputs matter overall, or why one row gets its prediction
+    Explain {
+        #[arg(value_name = "NAME[@N]")]
+        model: ModelName,
+        /// A SQL condition that picks one row, as in "order_id = 9041"
+        #[arg(long, value_name = "CONDITION")]
+        row: Option<String>,
+        /// The table or version that holds the row; by default the one that the model learned from
+        #[arg(long, value_name = "TABLE[@N]", requires = "row")]
+        from: Option<String>,
+    },
+    /// Print a file's rows with a `prediction` column added
+    Predict {
+        #[arg(value_name = "NAME[@N]")]
+        model: ModelName,
+        file: PathBuf,
+        #[arg(long, value_enum)]
+        format: Option<Format>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Features {
+    /// Print a file's rows with features added, as they were known at each row's time
+    Join {
+        file: PathBuf,
+        /// A group, or one value as GROUP.VALUE
+        #[arg(long, value_name = "NAME", required = true)]
+        features: Vec<String>,
+        /// The file's column that holds each row's time
+        #[arg(long, value_name = "COLUMN")]
+        time: String,
+        #[arg(long, value_enum)]
+        format: Option<Format>,
+    },
+}
+
+#[derive(Args)]
+pub struct Promotion {
+    #[arg(value_name = "NAME[@N]")]
+    pub model: ModelName,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    #[command(flatten)]
+    pub who: Who,
+}
+
 #[derive(Args)]
 pub struct AsOf {
     /// The run's time, which is `$as_of`; by default now
@@ -190,6 +277,12 @@ pub struct Review {
     /// Only this file or partition; by default all that the last gate stopped
     #[arg(long = "batch", value_name = "BATCH")]
     pub batches: Vec<String>,
+    #[command(flatten)]
+    pub who: Who,
+}
+
+#[derive(Args)]
+pub struct Who {
     /// Who decides; by default Git's user.email, or else the account's name
     #[arg(long, value_name = "NAME", env = "TIDEGATE_USER", hide_env_values = true)]
     pub by: Option<String>,

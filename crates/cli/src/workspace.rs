@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tidegate_core::{Cancel, Clock, Instant};
 use tidegate_project::{Env, Problem, Project};
+use tidegate_python::Workers;
 use tidegate_run::{Observer, Runner};
 use tidegate_sql::DataFusion;
 use tidegate_store::{Folder, Lease, Store};
@@ -21,6 +22,7 @@ pub struct Workspace {
     pub store: Store,
     pub cancel: Cancel,
     engine: DataFusion,
+    python: Workers,
     _lease: Option<Lease>,
 }
 
@@ -86,12 +88,27 @@ impl Workspace {
     }
 
     fn new(store: Store, project: Project, cancel: Cancel, lease: Option<Lease>) -> Self {
-        Self { engine: DataFusion::new(project.zone), project, store, cancel, _lease: lease }
+        Self {
+            engine: DataFusion::new(project.zone),
+            python: Workers::new(&project.root),
+            project,
+            store,
+            cancel,
+            _lease: lease,
+        }
     }
 
     pub fn runner<'a>(&'a self, as_of: Option<Instant>, observer: &'a dyn Observer) -> Runner<'a> {
-        let Self { project, store, engine, cancel, .. } = self;
-        Runner { project, store, engine, observer, cancel: cancel.clone(), as_of: as_of.unwrap_or_else(|| store.now()) }
+        let Self { project, store, engine, python, cancel, .. } = self;
+        Runner {
+            project,
+            store,
+            engine,
+            python,
+            observer,
+            cancel: cancel.clone(),
+            as_of: as_of.unwrap_or_else(|| store.now()),
+        }
     }
 }
 

@@ -65,6 +65,3 @@ pub enum SplitBy {
     /// A hash of these columns, so that a group is never on both sides.
     Group(Vec<String>),
 }
-
-/// What a classifier is measured by, and so what a model's checks can name.
-pub const METRICS: [&str; 6] = ["auc", "average_precision", "log_loss", "precision", "recall", "positive_share"];

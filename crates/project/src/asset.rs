@@ -1,5 +1,6 @@
-//! One file under `assets/`: a source, a step, a feature group, a training set or a model.
+//! One file under `assets/`: a source, a step, a feature group, a training set, a model or its predictions.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
@@ -10,11 +11,11 @@ use crate::loading::{self, Loading};
 use crate::problem::{Line, Located, Problem, Result};
 use crate::sql::{Query, Sql, TableName};
 use crate::yaml::{Fields, Node};
-use crate::{Env, FeatureGroup, Model, Source, TrainingSet, model};
+use crate::{Env, FeatureGroup, Function, Model, Predictions, Project, Source, Step, TrainingSet, Vars, step};
 
-const KINDS: [&str; 4] = ["source", "features", "training_set", "model"];
+const KINDS: [&str; 5] = ["source", "features", "training_set", "model", "predictions"];
 const COMMON: [&str; 3] = ["description", "retry", "timeout"];
-const LATER: [&str; 3] = ["predictions", "schedule", "slice"];
+const LATER: [&str; 1] = ["schedule"];
 
 #[derive(Clone, Debug)]
 pub struct Asset {
@@ -32,10 +33,11 @@ pub struct Asset {
 #[derive(Clone, Debug, Serialize)]
 pub enum Kind {
     Source(Source),
-    Step(Query),
+    Step(Step),
     Features(FeatureGroup),
     TrainingSet(TrainingSet),
     Model(Model),
+    Predictions(Predictions),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,41 +60,81 @@ impl Asset {
         let node = Node::parse(text, around.env)?;
         let fields = table_fields(&node, &KINDS)?;
         let (kind, body) = fields.one_of(&KINDS)?;
-        let allowed: &[&str] = match kind {
-            "source" => &["columns", "key", "checks", "drift", "new_columns", "drop", "upsert", "partition"],
-            "training_set" => &["columns", "key", "checks", "drift", "drop"],
-            "model" => &["checks"],
-            _ => &[],
-        };
-        let barred: Vec<&str> =
-            contract::KEYS.into_iter().chain(loading::KEYS).filter(|key| !allowed.contains(key)).collect();
-        if let Some(key) = fields.any_of(&barred) {
-            return Err(key.line.problem(format!("`{}` does not apply to `{kind}`", key.value)));
+        Self::of_kind(name, file, &fields, (kind, body), None, around)
+    }
+
+    /// With a `model` header it fits a model. If it names no asset and has no partitions, it is a source.
+    pub(crate) fn from_python(name: &str, file: &str, text: &str, around: Surroundings) -> Result<Self> {
+        let node = Node::parse(&tidegate_python::header(text).map_err(step::problem)?, around.env)?;
+        let (fields, mut function) =
+            (table_fields(&node, &["model", "slice"])?, Function::read(around.root, file, text)?);
+        let (parameters, line) = (function.script.parameters.clone(), Line(function.script.line));
+        for (table, by) in fields.read("slice", Node::entries)?.unwrap_or_default() {
+            if fields.get("partition").is_none() || !parameters.contains(&table.value) {
+                return Err(table.line.problem(format!(
+                    "`slice` cuts an input of a step with a `partition`, and `{}` is not one",
+                    table.value
+                )));
+            }
+            function.slice.insert(table.value.to_lowercase(), by.text()?);
         }
-        let spell: Spelling = if kind == "source" { Column::name_for } else { str::to_owned };
-        let contract = if kind == "model" { model::read_checks(&fields)? } else { Contract::read(&fields, spell)? };
-        let loading = Loading::read(&fields, &contract.key, spell, around.zone)?;
-        let kind = match kind {
-            "source" => Kind::Source(Source::read(body, &contract, loading.upsert.is_some())?),
-            "features" => Kind::Features(FeatureGroup::read(body)?),
-            "training_set" => Kind::TrainingSet(TrainingSet::read(body, around.root)?),
-            _ => Kind::Model(Model::read(body)?),
+        let kind = match fields.get("model") {
+            Some(_) if parameters.len() != 1 => {
+                return Err(line.problem("a model's function takes `train`, and `context` if it likes"));
+            }
+            Some(model) => ("model", model),
+            None if parameters.is_empty() && fields.get("partition").is_none() => ("source", &node),
+            None => ("step", &node),
         };
-        Self::assemble(name, file, &fields, kind, loading, contract)
+        Self::of_kind(name, file, &fields, kind, Some(function), around)
+    }
+
+    fn of_kind(
+        name: &str,
+        file: &str,
+        fields: &Fields,
+        (kind, body): (&str, &Node),
+        function: Option<Function>,
+        around: Surroundings,
+    ) -> Result<Self> {
+        let (loading, contract) = read_table(fields, kind, around.zone)?;
+        let (kind, contract) = match (kind, function) {
+            ("model", function) => {
+                let model = Model::read(body, function)?;
+                let checks = model.read_checks(fields)?;
+                (Kind::Model(model), checks)
+            }
+            ("source", Some(function)) => (Kind::Source(Source::of_function(function, &contract)), contract),
+            (_, Some(function)) => (Kind::Step(Step::Python(function)), contract),
+            ("source", _) => (Kind::Source(Source::read(body, &contract, loading.upsert.is_some())?), contract),
+            ("features", _) => (Kind::Features(FeatureGroup::read(body)?), contract),
+            ("predictions", _) => (Kind::Predictions(Predictions::read(body)?), contract),
+            _ => (Kind::TrainingSet(TrainingSet::read(body, around.root)?), contract),
+        };
+        Self::assemble(name, file, fields, kind, loading, contract)
+    }
+
+    /// A training set that is in no file: `features` joined to the rows of `from`.
+    pub fn joining(name: &str, from: &str, time: &str, features: &[String], project: &Project) -> Result<Self> {
+        let text = serde_json::json!({"training_set": {"from": from, "time": time, "features": features}}).to_string();
+        let asset = Self::from_yaml(
+            name,
+            name,
+            &text,
+            Surroundings { root: &project.root, zone: project.zone, env: &project.env },
+        )?;
+        if let Kind::TrainingSet(set) = &asset.kind {
+            crate::graph::check_picks(&project.assets, set).map_err(|problem| Problem { line: None, ..problem })?;
+        }
+        Ok(asset)
     }
 
     pub(crate) fn from_sql(name: &str, file: &str, text: &str, around: Surroundings) -> Result<Self> {
         let (header, query) = split_header(text)?;
         let node = Node::parse(&header, around.env)?;
         let fields = table_fields(&node, &[])?;
-        if let Some(key) = fields.any_of(&["new_columns"]) {
-            return Err(key
-                .line
-                .problem("`new_columns` applies only to a source; a step's columns are those of its query"));
-        }
-        let contract = Contract::read(&fields, str::to_owned)?;
-        let loading = Loading::read(&fields, &contract.key, str::to_owned, around.zone)?;
-        Self::assemble(name, file, &fields, Kind::Step(Query::step(&query)?), loading, contract)
+        let (loading, contract) = read_table(&fields, "step", around.zone)?;
+        Self::assemble(name, file, &fields, Kind::Step(Step::Sql(Query::step(&query)?)), loading, contract)
     }
 
     /// A contract outside any project, as a source that reads `files`. It may be any table's YAML or SQL file.
@@ -104,9 +146,8 @@ impl Asset {
             text.to_owned()
         };
         let node = Node::parse(&header, env)?;
-        let fields = table_fields(&node, &["source", "training_set"])?;
-        let contract = Contract::read(&fields, Column::name_for)?;
-        let loading = Loading::read(&fields, &contract.key, Column::name_for, zone)?;
+        let fields = table_fields(&node, &["source", "training_set", "predictions"])?;
+        let (loading, contract) = read_table(&fields, "contract", zone)?;
         let anywhere = Node::parse("files: '*'", env)?;
         let source = Source::read(fields.get("source").unwrap_or(&anywhere), &contract, loading.upsert.is_some())?;
         let name = path.file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or("contract");
@@ -183,7 +224,8 @@ impl Asset {
         let named = |name: &Located<String>| Located { value: TableName::published(&name.value), line: name.line };
         match &self.kind {
             Kind::Source(_) => vec![],
-            Kind::Step(query) => query.tables.clone(),
+            Kind::Step(step) => step.tables(),
+            Kind::Predictions(predictions) => vec![named(&predictions.from), named(&predictions.model)],
             Kind::Features(group) => vec![named(&group.from)],
             Kind::TrainingSet(set) => {
                 std::iter::once(&set.from).chain(set.features.iter().map(|pick| &pick.group)).map(named).collect()
@@ -214,13 +256,29 @@ impl Asset {
     /// All the SQL that decides its rows.
     pub fn code(&self) -> Vec<&Sql> {
         let own: Vec<&Sql> = match &self.kind {
-            Kind::Step(query) => vec![&query.sql],
+            Kind::Step(Step::Sql(query)) => vec![&query.sql],
+            Kind::Model(model) => model.promote_if.iter().collect(),
             Kind::Features(group) => group.values.iter().filter_map(|value| value.input.as_ref()).collect(),
             Kind::TrainingSet(set) => set.derive.iter().map(|(_, sql)| sql).collect(),
-            Kind::Source(_) | Kind::Model(_) => vec![],
+            Kind::Source(_) | Kind::Step(_) | Kind::Predictions(_) => vec![],
         };
         let deletes = self.loading.upsert.iter().filter_map(|upsert| upsert.delete_when.as_ref());
         own.into_iter().chain(self.loading.drop.iter().map(|(_, sql)| sql)).chain(deletes).collect()
+    }
+
+    /// The Python function whose code decides its result.
+    pub fn function(&self) -> Option<&Function> {
+        match &self.kind {
+            Kind::Step(Step::Python(function)) => Some(function),
+            Kind::Model(model) => model.function.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The variables that its code uses, Tidegate's own among them.
+    pub fn variables(&self, vars: &Vars) -> BTreeSet<String> {
+        let in_sql = self.code().into_iter().flat_map(|sql| sql.variables.keys().cloned());
+        in_sql.chain(self.function().into_iter().flat_map(|function| function.variables(vars))).collect()
     }
 
     pub fn problem(&self, line: Line, message: impl Into<String>) -> Problem {
@@ -236,8 +294,27 @@ impl Kind {
             Self::Features(_) => "feature group",
             Self::TrainingSet(_) => "training set",
             Self::Model(_) => "model",
+            Self::Predictions(_) => "table of predictions",
         }
     }
+}
+
+/// The settings that tables share, less those that do not apply to this kind of asset.
+fn read_table(fields: &Fields, kind: &str, zone: Zone) -> Result<(Loading, Contract)> {
+    let barred: &[&str] = match kind {
+        "contract" => &[],
+        "source" => &["history"],
+        "step" => &["new_columns"],
+        "training_set" | "predictions" => &["new_columns", "upsert", "partition", "history"],
+        "model" => &["columns", "key", "drift", "new_columns", "drop", "upsert", "partition", "history"],
+        _ => &[contract::KEYS.as_slice(), &loading::KEYS].concat(),
+    };
+    if let Some(key) = fields.any_of(barred) {
+        return Err(key.line.problem(format!("`{}` does not apply to this kind of asset ({kind})", key.value)));
+    }
+    let spell: Spelling = if matches!(kind, "source" | "contract") { Column::name_for } else { str::to_owned };
+    let contract = if kind == "model" { Contract::default() } else { Contract::read(fields, spell)? };
+    Ok((Loading::read(fields, &contract.key, spell, zone)?, contract))
 }
 
 fn table_fields<'a>(node: &'a Node, kinds: &[&str]) -> Result<Fields<'a>> {

@@ -176,6 +176,11 @@ impl Contract {
                 });
             }
         }
+        if let Some(rule) = fields.get("fresh_within").filter(|_| facts.pii) {
+            return Err(rule
+                .line
+                .problem("`fresh_within` records a column's newest value, so it cannot be set on a `pii` column"));
+        }
         self.columns.push(facts);
         Ok(())
     }

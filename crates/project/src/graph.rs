@@ -7,9 +7,9 @@ use tidegate_core::words::suggest;
 
 use crate::problem::{Line, Located, Problem, Problems, Result};
 use crate::sql::{Shelf, TableName};
-use crate::{Asset, Kind, TrainingSet, Vars};
+use crate::{Asset, Kind, Predictions, TrainingSet, Vars};
 
-type Assets = BTreeMap<String, Asset>;
+type Assets = IndexMap<String, Asset>;
 
 pub(crate) const RUN_VARIABLES: [&str; 2] = ["as_of", "today"];
 pub(crate) const SLICE_VARIABLES: [&str; 2] = ["start", "end"];
@@ -25,7 +25,11 @@ pub(crate) fn check(assets: &Assets, unread: &BTreeSet<String>, vars: &Vars) -> 
             check_table(assets, &Located { value: TableName::published(other.value), line: other.line })?;
         }
         match &asset.kind {
-            Kind::TrainingSet(set) => check_training_set(assets, set),
+            Kind::TrainingSet(set) => check_table(assets, &asset.inputs()[0]).and_then(|()| check_picks(assets, set)),
+            Kind::Predictions(Predictions { model, .. }) => match find(assets, &model.value, model.line)?.kind {
+                Kind::Model(_) => check_table(assets, &asset.inputs()[0]),
+                ref other => Err(model.line.problem(format!("`{}` is a {}, not a model", model.value, other.noun()))),
+            },
             _ => asset.inputs().iter().try_for_each(|input| check_table(assets, input)),
         }
     };
@@ -52,7 +56,7 @@ pub(crate) fn order(mut assets: Assets) -> Result<IndexMap<String, Asset>, Probl
                 ready.insert(reader);
             }
         }
-        ordered.extend(assets.remove_entry(&name));
+        ordered.extend(assets.swap_remove_entry(&name));
     }
     match waiting.keys().next() {
         None => Ok(ordered),
@@ -101,8 +105,7 @@ fn check_table(assets: &Assets, Located { value: table, line }: &Located<TableNa
     Ok(())
 }
 
-fn check_training_set(assets: &Assets, set: &TrainingSet) -> Result<()> {
-    check_table(assets, &Located { value: TableName::published(&set.from.value), line: set.from.line })?;
+pub(crate) fn check_picks(assets: &Assets, set: &TrainingSet) -> Result<()> {
     let mut columns = Vec::new();
     for pick in &set.features {
         let Located { value: name, line } = &pick.group;

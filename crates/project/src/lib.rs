@@ -13,6 +13,8 @@ mod problem;
 mod project;
 mod source;
 pub mod sql;
+mod step;
+mod step_test;
 mod yaml;
 
 pub use asset::{Asset, Kind, Retry};
@@ -20,8 +22,10 @@ pub use contract::{Check, ColumnFacts, Contract, Drift, NewColumns, Severity, Te
 pub use env::Env;
 pub use features::{Feature, FeatureGroup, Guideline, Pick, TrainingSet};
 pub use loading::{Keep, Loading, Partition, Upsert};
-pub use model::Model;
+pub use model::{CHAMPION, Model, Predictions};
 pub use problem::{Line, Located, Problem, Problems};
 pub use project::{PROJECT_FILE, Project, Vars};
 pub use source::{Database, Gone, Origin, Source};
+pub use step::{Function, Step};
+pub use step_test::{Row, StepTest};
 pub use yaml::{Literal, Scalar, read_text};

@@ -37,8 +37,9 @@ impl Problem {
         Self { hint: hint.into(), ..self }
     }
 
+    /// Unless it already has one, as a mistake in an imported module does.
     pub fn in_file(self, file: &str) -> Self {
-        Self { file: Some(file.to_owned()), ..self }
+        Self { file: self.file.or_else(|| Some(file.to_owned())), ..self }
     }
 }
 

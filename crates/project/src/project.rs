@@ -43,8 +43,9 @@ impl Project {
     pub fn load(root: &Path, overrides: &[(String, String)], env: Env) -> Result<Self, Problems> {
         let mut project = Self::settings(root, overrides, env)?;
         let around = Surroundings { root, zone: project.zone, env: &project.env };
-        let read: Vec<_> = asset_files(root)?.into_par_iter().filter_map(|file| read_asset(&file, around)).collect();
-        let (mut assets, mut unread, mut problems) = (BTreeMap::<String, Asset>::new(), BTreeSet::new(), Vec::new());
+        let read: Vec<_> =
+            files_under(root, "assets")?.into_par_iter().filter_map(|file| read_asset(&file, around)).collect();
+        let (mut assets, mut unread, mut problems) = (IndexMap::<String, Asset>::new(), BTreeSet::new(), Vec::new());
         for (name, asset) in read {
             match (asset, assets.get(&name)) {
                 (Ok(asset), None) => drop(assets.insert(name, asset)),
@@ -145,10 +146,10 @@ fn read_zone(node: &Node) -> Result<Zone> {
     })
 }
 
-/// Paths relative to the root, with `/`, sorted. Names that start with `_` or `.` are not assets.
-fn asset_files(root: &Path) -> Result<Vec<String>> {
+/// Paths relative to the root, with `/`, sorted. Names that start with `_` or `.` are left out.
+pub(crate) fn files_under(root: &Path, folder: &str) -> Result<Vec<String>> {
     let is_shown = |entry: &walkdir::DirEntry| !entry.file_name().to_string_lossy().starts_with(['.', '_']);
-    let folder = root.join("assets");
+    let folder = root.join(folder);
     let entries = walkdir::WalkDir::new(&folder).follow_links(true).into_iter().filter_entry(is_shown);
     let mut files = Vec::new();
     for entry in entries.take(if folder.exists() { usize::MAX } else { 0 }) {
@@ -164,7 +165,7 @@ fn asset_files(root: &Path) -> Result<Vec<String>> {
                     .and_then(Path::file_name)
                     .is_some_and(|name| name.to_string_lossy().starts_with('.')) =>
             {
-                return Err(Problem::new(format!("cannot list the assets: {error}")));
+                return Err(Problem::new(format!("cannot list the project's files: {error}")));
             }
             _ => {}
         }
@@ -180,7 +181,7 @@ fn read_asset(file: &str, around: Surroundings) -> Option<(String, Result<Asset>
     let read = match path.extension()?.to_str()?.to_lowercase().as_str() {
         "yaml" | "yml" => Asset::from_yaml,
         "sql" => Asset::from_sql,
-        "py" => return Some((name, Err(Problem::new("Python assets are not built yet").in_file(file)))),
+        "py" => Asset::from_python,
         _ => return None,
     };
     let asset = match Column::name_for(&name) {

@@ -1,12 +1,12 @@
 //! `source`: where a table comes from outside the project.
 
 use serde::{Serialize, Serializer};
-use tidegate_core::settings::Reading;
+use tidegate_core::settings::{DeclaredColumn, Reading};
 use tidegate_core::{Column, Duration};
 
-use crate::Contract;
 use crate::problem::Result;
 use crate::yaml::{Fields, Node, Scalar};
+use crate::{Contract, Function};
 
 const FILE_KEYS: [&str; 7] = ["delimiter", "decimal", "encoding", "skip", "sheet", "nulls", "gone"];
 const DATABASE_KEYS: [&str; 4] = ["table", "query", "cursor", "lookback"];
@@ -28,6 +28,8 @@ pub enum Origin {
         gone: Gone,
     },
     Database(Database),
+    /// It is called on every run, so a change to its code is only a new delivery.
+    Python(#[serde(skip)] Function),
     Delta(#[serde(serialize_with = "as_written")] Scalar),
 }
 
@@ -68,7 +70,6 @@ impl Source {
         let words = |node: &Node| {
             node.items().iter().map(|word| Ok(word.text().unwrap_or_else(|_| "null".to_owned()))).collect()
         };
-        let declared = contract.columns.iter().map(|facts| facts.declared.clone());
         let reading = Reading {
             delimiter: fields.read("delimiter", read_delimiter)?,
             decimal: fields.read("decimal", |node| node.choice(&[(".", b'.'), (",", b',')]))?,
@@ -76,12 +77,23 @@ impl Source {
             skip: fields.read("skip", |node| node.number("a number of lines", |_| true))?,
             sheet: fields.read("sheet", Node::text)?,
             nulls: fields.read("nulls", words)?,
-            columns: declared
-                .filter(|column| column.kind.is_some() || column.format.is_some() || !column.aliases.is_empty())
-                .collect(),
+            columns: declared(contract),
         };
         Ok(Self { origin, reading })
     }
+
+    pub(crate) fn of_function(function: Function, contract: &Contract) -> Self {
+        Self {
+            origin: Origin::Python(function),
+            reading: Reading { columns: declared(contract), ..Reading::default() },
+        }
+    }
+}
+
+/// The columns of which the contract says how they are to be read.
+fn declared(contract: &Contract) -> Vec<DeclaredColumn> {
+    let all = contract.columns.iter().map(|facts| facts.declared.clone());
+    all.filter(|column| column.kind.is_some() || column.format.is_some() || !column.aliases.is_empty()).collect()
 }
 
 impl Database {

@@ -62,9 +62,11 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 impl Node {
+    pub const NOTHING: Self = Self { line: Line(1), value: Value::Null };
+
     pub fn parse(text: &str, env: &Env) -> Result<Self> {
         if text.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with('#')) {
-            return Ok(Self { line: Line(1), value: Value::Null });
+            return Ok(Self::NOTHING);
         }
         let options = serde_saphyr::options! {
             strict_booleans: true,
@@ -105,6 +107,10 @@ impl Node {
             Value::Map(_) => "a mapping".to_owned(),
         };
         self.line.problem(format!("expected {what}, found {found}"))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
     }
 
     pub fn is_map(&self) -> bool {

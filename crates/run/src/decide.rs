@@ -3,12 +3,12 @@
 //! Invariant: this reads nothing but the project and the heads, so `status` and `run` cannot disagree, and a run with
 //! nothing to do opens no table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use tidegate_core::{Calendar, Digest, Duration, Every, Instant};
-use tidegate_project::sql::{Shelf, Sql};
+use tidegate_project::sql::Shelf;
 use tidegate_project::{Asset, Check, Kind, NewColumns, Project, Test};
 use tidegate_store::{Basis, Head, Seen};
 
@@ -25,6 +25,7 @@ pub(crate) enum Reason {
     Input(String),
     /// A source's files may have changed, or a step's first partition has.
     Extent,
+    Libraries,
     Time,
     Checks,
 }
@@ -57,11 +58,12 @@ pub(crate) fn wanted(project: &Project, asset: &Asset, heads: Heads, extent: Opt
         };
         Seen { content, version: head.version, entry: head.entry }
     };
-    let code = asset.code();
+    let used = asset.variables(&project.vars);
     Basis {
-        code: Digest::of(&(query, &loading.drop)),
+        code: Digest::of(&(query, &loading.drop, asset.function())),
+        libraries: serde_json::Value::Null,
         settings: Digest::of(&settings),
-        variables: variables(project, &code),
+        variables: variables(project, &used),
         inputs: asset
             .inputs()
             .iter()
@@ -73,7 +75,7 @@ pub(crate) fn wanted(project: &Project, asset: &Asset, heads: Heads, extent: Opt
         },
         checks: contract.checks.iter().map(|check| proof(project, asset, check, heads, as_of)).sum::<Digest>()
             + privacy(project, asset),
-        valid: valid(project, &code, as_of),
+        valid: valid(project, &used, as_of),
     }
 }
 
@@ -83,8 +85,9 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
     if head.version == 0 {
         return vec![Reason::New];
     }
-    let variables =
-        wanted.variables.iter().filter(|(name, value)| was.variables.get(*name).is_some_and(|was| was != *value));
+    let variables = wanted.variables.iter().filter(|(name, value)| {
+        was.variables.get(*name).map_or(wanted.code == was.code && wanted.settings == was.settings, |was| was != *value)
+    });
     let inputs =
         wanted.inputs.iter().filter(|(name, now)| was.inputs.get(*name).is_some_and(|was| was.content != now.content));
     let differences = [
@@ -102,7 +105,7 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
 
 /// Identifies a check together with all that its verdict on a given table depends on.
 pub(crate) fn proof(project: &Project, asset: &Asset, check: &Check, heads: Heads, as_of: Instant) -> Digest {
-    let sql = Vec::from_iter(check.test.sql());
+    let sql = check.test.sql().into_iter().flat_map(|sql| sql.variables.keys().cloned()).collect();
     let referenced = match &check.test {
         Test::References { asset: other, .. } if *other != asset.name => Some(heads(other).content.table),
         _ => None,
@@ -121,15 +124,13 @@ pub(crate) fn proof(project: &Project, asset: &Asset, check: &Check, heads: Head
     ))
 }
 
-pub(crate) fn variables(project: &Project, code: &[&Sql]) -> BTreeMap<String, Digest> {
-    let used = code.iter().flat_map(|sql| sql.variables.keys());
-    used.filter_map(|name| Some((name.clone(), Digest::of(&project.vars.get(name)?.value)))).collect()
+pub(crate) fn variables(project: &Project, used: &BTreeSet<String>) -> BTreeMap<String, Digest> {
+    used.iter().filter_map(|name| Some((name.clone(), Digest::of(&project.vars.get(name)?.value)))).collect()
 }
 
-fn valid(project: &Project, code: &[&Sql], as_of: Instant) -> Option<Range<Instant>> {
-    let uses = |name: &str| code.iter().any(|sql| sql.variables.contains_key(name));
+fn valid(project: &Project, used: &BTreeSet<String>, as_of: Instant) -> Option<Range<Instant>> {
     let days = Calendar { every: Every::Day, zone: project.zone };
-    match (uses("as_of"), uses("today")) {
+    match (used.contains("as_of"), used.contains("today")) {
         (true, _) => Some(as_of..as_of + Duration(1)),
         (_, true) => Some(days.start_of(as_of)).map(|start| start..days.end_of(start)),
         _ => None,
@@ -180,6 +181,7 @@ impl Reason {
                 "partitions are due".to_owned()
             }
             Self::Time => "time has moved".to_owned(),
+            Self::Libraries => "Python or its libraries changed".to_owned(),
             Self::Checks if asset.referenced().next().is_some() => {
                 "its checks or what they refer to changed".to_owned()
             }

@@ -13,6 +13,9 @@ pub enum Error {
     /// Computing went wrong on some row. `detail` may quote its values.
     #[error("{summary}")]
     Compute { summary: String, detail: Option<String> },
+    /// The rows cannot make a model, which stops its gate.
+    #[error("{problem}")]
+    Unlearnable { check: &'static str, problem: String },
     #[error(transparent)]
     Store(tidegate_store::Error),
     #[error(transparent)]
@@ -28,15 +31,9 @@ impl Error {
         Self::Wrong(Problem::new(message))
     }
 
-    /// Sets the part of a library's message that could hold a value apart from the part that cannot.
+    /// Any part of a library's message may quote a value, so none of it is recorded.
     pub fn compute(message: impl ToString) -> Self {
-        let message = message.to_string();
-        let cut =
-            message.find(['\'', '"']).into_iter().chain(message.find(|letter: char| letter.is_ascii_digit())).min();
-        match cut.map(|cut| message[..cut].trim_end_matches(|letter: char| !letter.is_whitespace()).trim_end()) {
-            Some(summary) => Self::Compute { summary: format!("{summary} …"), detail: Some(message) },
-            None => Self::Compute { summary: message, detail: None },
-        }
+        Self::Compute { summary: "it failed while computing".to_owned(), detail: Some(message.to_string()) }
     }
 
     /// Says where it happened, such as in which setting or partition.
@@ -67,6 +64,28 @@ impl From<Problem> for Error {
 impl From<arrow::error::ArrowError> for Error {
     fn from(error: arrow::error::ArrowError) -> Self {
         Self::compute(error)
+    }
+}
+
+impl From<tidegate_learn::Error> for Error {
+    fn from(error: tidegate_learn::Error) -> Self {
+        match error {
+            tidegate_learn::Error::Data { check, problem } => Self::Unlearnable { check, problem },
+            tidegate_learn::Error::Settings(message) => Self::wrong(message),
+            tidegate_learn::Error::Predict(cause) => cause.downcast().map_or_else(Self::compute, |error| *error),
+            tidegate_learn::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+        }
+    }
+}
+
+impl From<tidegate_python::Error> for Error {
+    fn from(error: tidegate_python::Error) -> Self {
+        match error {
+            tidegate_python::Error::Setup(message) => Self::wrong(message),
+            tidegate_python::Error::Raised { summary, detail } => Self::Compute { summary, detail: Some(detail) },
+            tidegate_python::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            died => Self::Compute { summary: died.to_string(), detail: None },
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use tidegate_core::words::counted;
 use tidegate_core::{Column, Digest, Type, conform, schema_of};
 use tidegate_project::{Asset, Feature, FeatureGroup, Kind, Project};
 use tidegate_store::upsert::with_origin;
-use tidegate_store::{Build, Checked, Holding, Piece};
+use tidegate_store::{Build, Checked, Content, Head, Holding, Piece};
 use tidegate_temporal::{Backdated, Events, Group, Revisions, Value};
 
 use crate::engine::Formula;
@@ -193,7 +193,14 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
     ledger.notes.lineage = bound.lineage();
     let (basis, contents) = (job.wanted, job.wanted.inputs.values().map(|seen| seen.content).collect::<Vec<_>>());
     let fingerprint = Digest::of(&(basis.settings, &basis.variables, &basis.valid, contents));
-    publish_other(job, &job.stage(), gate, ledger, fingerprint, job.report())
+    publish_other(
+        job,
+        &job.stage(),
+        gate,
+        ledger,
+        Head { fingerprint, content: Content { table: fingerprint, ..Content::default() }, ..Head::default() },
+        job.report(),
+    )
 }
 
 pub(crate) fn instants(job: &Job, array: &ArrayRef) -> Result<ArrayRef> {
@@ -207,7 +214,8 @@ pub(crate) fn related(project: &Project, spine: &str, group: &str) -> bool {
         while let Some(asset) = next.pop().and_then(|name| project.assets.get(&name)) {
             if found.insert(&asset.name) {
                 // A training set's rows are those of its spine; its groups only add columns.
-                let rows_from = if matches!(asset.kind, Kind::TrainingSet(_)) { 1 } else { usize::MAX };
+                let rows_from =
+                    if matches!(asset.kind, Kind::TrainingSet(_) | Kind::Predictions(_)) { 1 } else { usize::MAX };
                 next.extend(asset.inputs().into_iter().take(rows_from).map(|input| input.value.name));
             }
         }

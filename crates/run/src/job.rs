@@ -1,13 +1,16 @@
 //! One attempt at one asset: what it may look at, and the record that it fills in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Cancel, Column, Digest, Type};
 use tidegate_project::sql::Sql;
-use tidegate_project::{Asset, Check, Problem, Project};
+use tidegate_project::{Asset, Check, Literal, Problem, Project};
+use tidegate_python::Libraries;
 use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store};
 
 use crate::decide::{self, Reason};
@@ -27,6 +30,8 @@ pub(crate) struct Job<'a> {
     pub head: Arc<Head>,
     pub wanted: &'a Basis,
     pub reasons: &'a [Reason],
+    /// Those that its Python last ran on, in this attempt.
+    pub libraries: Mutex<Option<Libraries>>,
     pub attempt: u32,
     pub started: std::time::Instant,
 }
@@ -61,6 +66,34 @@ impl<'a> Job<'a> {
                 .problem(sql.line, format!("`{}` must be true or false, but it is {other}", sql.text))
                 .into()),
         }
+    }
+
+    /// The variables that the asset's code uses, for the record. Those from the environment stay `${NAME}`.
+    pub fn recorded_variables(&self) -> BTreeMap<String, Value> {
+        let used = self.asset.variables(&self.project.vars);
+        let recorded = |scalar: &tidegate_project::Scalar| {
+            scalar.written.as_ref().map_or_else(|| json!(scalar.value), |written| json!({"environment": written}))
+        };
+        self.project
+            .vars
+            .iter()
+            .filter(|(name, _)| used.contains(*name))
+            .map(|(name, scalar)| (name.clone(), recorded(scalar)))
+            .collect()
+    }
+
+    pub fn recorded_bindings(&self, variables: &BTreeMap<String, Value>) -> Result<Bindings> {
+        let mut bindings = self.bindings.clone();
+        for (name, value) in variables {
+            let value = match value["environment"].as_str() {
+                Some(written) => {
+                    Literal::guess(&self.project.env.expand(written).map_err(Error::wrong)?.unwrap_or_default())
+                }
+                None => serde_json::from_value(value.clone()).map_err(Error::compute)?,
+            };
+            bindings.variables.insert(name.clone(), value);
+        }
+        Ok(bindings)
     }
 
     /// Gives an error in a piece of SQL its place in the asset's file.
@@ -104,7 +137,20 @@ impl<'a> Job<'a> {
         )
     }
 
-    pub fn commit(&self, stage: &Stage, report: Build, status: Status, head: Head, ledger: Ledger) -> Result<Build> {
+    pub fn commit(
+        &self,
+        stage: &Stage,
+        report: Build,
+        status: Status,
+        mut head: Head,
+        ledger: Ledger,
+    ) -> Result<Build> {
+        if self.asset.function().is_some() {
+            // Libraries count as seen only if what ran on them is being published.
+            let ran = self.libraries.lock().take().filter(|_| head.basis != self.head.basis || !head.stopped);
+            head.basis.libraries = ran.map_or_else(|| self.head.basis.libraries.clone(), |libraries| json!(libraries));
+        }
+
         let report = self.close(report, status, &head);
         stage.commit(Record::Build { run: self.run, build: Box::new(report.clone()) }, head, ledger)?;
         Ok(report)
@@ -116,6 +162,7 @@ pub(crate) fn published(report: Build, asset: &Asset, head: &Head) -> Build {
     Build {
         name: asset.name.clone(),
         version: exists.then_some(head.version),
+        champion: head.champion,
         fingerprint: exists.then_some(head.fingerprint),
         rows: (exists && asset.is_table()).then_some(head.rows),
         metrics: if report.metrics.is_empty() { head.metrics.clone() } else { report.metrics },

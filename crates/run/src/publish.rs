@@ -89,6 +89,7 @@ pub(crate) fn publish(
         basis,
         newest,
         metrics: BTreeMap::new(),
+        champion: None,
         stopped,
         ..*job.head
     };
@@ -138,34 +139,29 @@ pub(crate) fn recheck(
         (ledger.columns.clone(), private_given(job.project, job.store, job.asset, &ledger.notes.lineage)?);
     let gate = Gate::new(job, &columns, &private, &ledger)?;
     let basis = Basis { checks: job.wanted.checks, extent, ..job.head.basis.clone() };
-    let is_fetched = matches!(&job.asset.kind, Kind::Source(source) if matches!(source.origin, Origin::Database(_)));
+    let is_fetched = matches!(&job.asset.kind, Kind::Source(source) if matches!(source.origin, Origin::Database(_) | Origin::Python(_)));
     let idle = if basis.checks == job.head.basis.checks && !is_fetched { Status::Fresh } else { Status::Unchanged };
     let candidate = Candidate { kept: ledger.pieces(&KEPT), new: vec![], ledger, basis, without_stopped: false };
     publish(job, stage, gate, candidate, report, idle)
 }
 
-/// Publishes an asset that is not a table, and is known by `fingerprint`.
+/// Publishes a model or a feature group. A new fingerprint in `head` makes a new version.
 pub(crate) fn publish_other(
     job: &Job,
     stage: &Stage,
     gate: Gate,
     mut ledger: Ledger,
-    fingerprint: Digest,
+    head: Head,
     mut report: Build,
 ) -> Result<Build> {
-    debug_assert!(matches!(job.asset.kind, Kind::Model(_) | Kind::Features(_)));
     if !gate.stopped.is_empty() {
         return stop(job, stage, gate, report);
     }
-    let is_changed = job.head.version == 0 || fingerprint != job.head.fingerprint;
-    let head = Head {
-        version: job.head.version + u64::from(is_changed),
-        fingerprint,
-        content: Content { table: fingerprint, ..Content::default() },
-        basis: job.wanted.clone(),
-        metrics: report.metrics.clone(),
-        ..Head::default()
-    };
+    let is_changed = job.head.version == 0 || head.fingerprint != job.head.fingerprint;
+    let head =
+        Head { version: job.head.version + u64::from(is_changed), basis: job.wanted.clone(), stopped: false, ..head };
+    // The asset may once have been a table.
+    (ledger.columns, ledger.files, ledger.deliveries, ledger.slices, ledger.codes) = Default::default();
     (report.checks, ledger.notes.stopped) = (gate.checks, vec![]);
     let idle = if job.reasons.is_empty() { Status::Fresh } else { Status::Unchanged };
     job.commit(stage, report, if is_changed { Status::Built } else { idle }, head, ledger)

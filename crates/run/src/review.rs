@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidegate_core::words::{quoted, suggest};
-use tidegate_project::Problem;
+use tidegate_project::{Problem, Project};
 use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
 
 use crate::{Result, Runner, git};
@@ -59,13 +59,17 @@ pub fn review(
             }
         }
     }
-    let account = || ["USER", "USERNAME", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
-    let who = who
-        .or_else(|| git::git(&runner.project.root, &["config", "user.email"]))
-        .or_else(account)
-        .unwrap_or_else(|| "unknown".to_owned());
+    let who = self::who(runner.project, who);
     let batches = chosen.into_iter().map(|stopped| stopped.batch).collect();
     let review = Review { asset: asset.clone(), decision, batches, who, when: store.now(), reason: reason.to_owned() };
     store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), (*head).clone(), ledger)?;
     Ok(review)
+}
+
+/// The person who decides: as they say, or as Git or the system knows them.
+pub(crate) fn who(project: &Project, said: Option<String>) -> String {
+    let account = || ["USER", "USERNAME", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    said.or_else(|| git::git(&project.root, &["config", "user.email"]))
+        .or_else(account)
+        .unwrap_or_else(|| "unknown".to_owned())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use tidegate_core::{Cancel, Duration, Instant};
 use tidegate_project::{Asset, Kind, Project};
+use tidegate_python::Workers;
 use tidegate_store::{Basis, Build, INSTANCE, Outcome, Record, Run, RunStatus, Status, Store};
 
 use crate::decide::{Reason, decide, wanted};
@@ -31,6 +32,7 @@ pub struct Runner<'a> {
     pub project: &'a Project,
     pub store: &'a Store,
     pub engine: &'a dyn Engine,
+    pub python: &'a Workers,
     pub observer: &'a dyn Observer,
     pub cancel: Cancel,
     pub as_of: Instant,
@@ -123,6 +125,7 @@ impl Runner<'_> {
             head,
             wanted,
             reasons,
+            libraries: Default::default(),
             attempt: 1,
             started,
         }
@@ -140,7 +143,11 @@ impl Runner<'_> {
             supply.as_ref().and_then(Supply::extent),
             self.as_of,
         );
-        Ok(Look { reasons: decide(&wanted, &self.store.head(&asset.name), self.as_of), wanted, supply })
+        let head = self.store.head(&asset.name);
+        let mut reasons = decide(&wanted, &head, self.as_of);
+        let libraries = asset.function().and_then(|_| serde_json::from_value(head.basis.libraries.clone()).ok());
+        reasons.extend(libraries.filter(|libraries| !self.python.still_has(libraries)).map(|_| Reason::Libraries));
+        Ok(Look { reasons, wanted, supply })
     }
 
     fn build(
@@ -272,15 +279,16 @@ fn work(job: &Job, supply: Option<Supply>, backfill: Option<&Backfill>) -> Resul
         (Kind::Source(source), supply) => {
             source::build(job, source, supply.map_or_else(|| Supply::find(job.project, source), Ok)?)
         }
-        (Kind::Step(query), _) => match &job.asset.loading.partition {
+        (Kind::Step(step), _) => match &job.asset.loading.partition {
             Some(partition) => slices::build(
                 job,
-                query,
+                step,
                 partition,
                 backfill.filter(|_| job.because(|reason| *reason == Reason::Backfill)),
             ),
-            None => derived::step::build(job, query),
+            None => derived::step::build(job, step),
         },
+        (Kind::Predictions(predictions), _) => derived::predictions::build(job, predictions),
         (Kind::TrainingSet(set), _) => derived::training::build(job, set),
     }
 }

@@ -8,11 +8,13 @@ use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit, when,
+    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    lit, when,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -61,8 +63,7 @@ impl ExprPlanner for Planner {
             }
             _ => return Ok(PlannerResult::Original(raw)),
         };
-        let kind = operation.kind();
-        Ok(PlannerResult::Planned(operation.call(raw.left.cast_to(&kind, schema)?, raw.right.cast_to(&kind, schema)?)))
+        Ok(PlannerResult::Planned(operation.call(raw.left, raw.right)))
     }
 }
 
@@ -87,13 +88,24 @@ impl FunctionRewrite for Negation {
 }
 
 impl Operation {
-    fn kind(self) -> DataType {
-        if self == Self::Divide { DataType::Float64 } else { DataType::Int64 }
+    /// The types of its sides and of its result. A `case` or a `union` that looked like an int while the query was
+    /// planned may turn out to be a float or a decimal, so this is asked again once they are known.
+    fn types(self, sides: &[DataType]) -> Result<([DataType; 2], DataType)> {
+        let all = |kind: DataType| Ok(([kind.clone(), kind.clone()], kind));
+        let operator = match self {
+            Self::Divide => return all(DataType::Float64),
+            _ if sides.iter().all(|kind| kind.is_integer() || kind.is_null()) => return all(DataType::Int64),
+            Self::Add => Operator::Plus,
+            Self::Subtract => Operator::Minus,
+            Self::Multiply => Operator::Multiply,
+            Self::DivideWhole => return plan_err!("`//` needs ints."),
+        };
+        let coercer = BinaryTypeCoercer::new(&sides[0], &operator, &sides[1]);
+        Ok((coercer.get_input_types()?.into(), coercer.get_result_type()?))
     }
 
     fn call(self, left: Expr, right: Expr) -> Expr {
-        ScalarUDF::new_from_impl(Checked(self, Signature::exact(vec![self.kind(); 2], Volatility::Immutable)))
-            .call(vec![left, right])
+        ScalarUDF::new_from_impl(Checked(self, Signature::user_defined(Volatility::Immutable))).call(vec![left, right])
     }
 
     fn names(self) -> (&'static str, &'static str) {
@@ -121,8 +133,12 @@ impl ScalarUDFImpl for Checked {
         &self.1
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.0.kind())
+    fn coerce_types(&self, sides: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(self.0.types(sides)?.0.into())
+    }
+
+    fn return_type(&self, sides: &[DataType]) -> Result<DataType> {
+        Ok(self.0.types(sides)?.1)
     }
 
     fn is_strict(&self) -> bool {

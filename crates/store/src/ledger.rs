@@ -34,6 +34,9 @@ pub struct Head {
     pub newest: BTreeMap<String, Option<Instant>>,
     #[serde(skip_serializing_if = "is_default")]
     pub metrics: BTreeMap<String, f64>,
+    /// The version of a model that serves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub champion: Option<u64>,
     /// Whether the last gate stopped something.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped: bool,
@@ -63,6 +66,9 @@ pub struct Basis {
     /// A source's list of files, or a step's first partition. None means that only reading can tell.
     pub extent: Option<Digest>,
     pub checks: Digest,
+    /// The Python libraries that its code ran on, in the workers' own terms.
+    #[serde(skip_serializing_if = "is_default")]
+    pub libraries: serde_json::Value,
     /// The values of `$as_of` that would give the same result, if not all of them.
     #[serde(skip_serializing_if = "is_default")]
     pub valid: Option<Range<Instant>>,
@@ -156,7 +162,8 @@ pub struct Delivery {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Code {
     pub digest: Digest,
-    pub query: String,
+    /// A query's text, or a Python function with its modules.
+    pub source: serde_json::Value,
     pub drop: Vec<(String, String)>,
     pub variables: BTreeMap<String, serde_json::Value>,
 }
@@ -165,6 +172,8 @@ pub struct Code {
 #[serde(rename_all = "snake_case")]
 pub enum Attached {
     Baseline,
+    /// What a model version was made from.
+    Card,
     Cursor,
     Guideline,
     Model,
@@ -205,6 +214,9 @@ pub struct Notes {
     /// The shares of a step's rows that are watched over runs.
     #[serde(skip_serializing_if = "is_default")]
     pub shares: BTreeMap<String, Share>,
+    /// A model's earlier champions, for `rollback`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub champions: Vec<u64>,
     /// Partitions known to be stale and not yet built again.
     #[serde(skip_serializing_if = "is_default")]
     pub pending: BTreeSet<Instant>,

@@ -68,6 +68,14 @@ pub struct Build {
     pub peak_memory: Option<u64>,
     pub metrics: BTreeMap<String, f64>,
     pub checks: Vec<Checked>,
+    /// The standard deviation of each metric over a model's seeds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spread: BTreeMap<String, f64>,
+    /// The version of a model that serves after the run, and how the new one compared with the champion.
+    #[serde(skip_serializing_if = "is_default")]
+    pub champion: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub promotion: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub code: Option<Digest>,
     /// The version of each input.
@@ -160,6 +168,8 @@ pub enum Decision {
     /// Accepted as the new normal.
     Rebaselined,
     Rejected,
+    Promoted,
+    RolledBack,
 }
 
 impl Status {

@@ -67,7 +67,7 @@ pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collect
 fn needed(entries: &[Entry], recent: impl Fn(&Entry) -> bool) -> BTreeMap<String, Digest> {
     let updates = || entries.iter().filter_map(|entry| Some((entry, entry.update.as_ref()?)));
     let mut pins: BTreeSet<(&str, u64)> = BTreeSet::new();
-    for (_, update) in updates().filter(|(_, update)| update.change.attachments.contains_key(&Attached::Model)) {
+    for (_, update) in updates().filter(|(_, update)| update.change.attachments.contains_key(&Attached::Card)) {
         pins.insert((&update.asset, update.head.version));
         pins.extend(update.head.basis.inputs.iter().map(|(input, seen)| (input.as_str(), seen.version)));
     }

@@ -4,15 +4,23 @@ mod check;
 mod contract;
 mod diff;
 pub mod init;
+mod lineage;
+mod model;
 mod records;
 mod review;
 mod run;
+mod test;
 mod upkeep;
 
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use tidegate_core::Column;
 use tidegate_project::{Env, Problem};
+use tidegate_run::Runner;
 use tidegate_store::Decision;
 
-use crate::arguments::{Arguments, Command, Format, Global};
+use crate::arguments::{Arguments, Command, Features, Format, Global};
 use crate::failure::{Exit, Result};
 use crate::output;
 use crate::workspace::{Needs, Workspace, instant};
@@ -29,6 +37,14 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Check { files, against, table, time } => {
             check::check(global, env, files, against.as_deref(), table.as_deref(), time)
         }
+        Command::Test { names } => test::test(global, env, names),
+        Command::Model(command) => model::run(global, env, command),
+        Command::Features(Features::Join { file, features, time, format }) => {
+            extend(global, env, file, *format, |runner, columns, rows, source| {
+                runner.join_features(features, time, columns, &rows, source)
+            })
+        }
+        Command::Lineage { name } => lineage::lineage(global, env, name),
         Command::Log { asset, limit } => records::log(global, env, asset.as_deref(), *limit),
         Command::Show { what } => records::show(global, env, what.as_deref()),
         Command::Diff { a, b } => diff::diff(global, env, a, b),
@@ -50,6 +66,23 @@ fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Opti
     let at = instant(&workspace.project, at)?;
     let (columns, batches) = tidegate_run::query(&workspace.runner(at, &()), sql, at)?;
     output::rows::write(&columns, batches, format, workspace.project.zone)?;
+    Ok(Exit::Fine)
+}
+
+/// Prints a file's rows with the columns that `add` gives them.
+fn extend(
+    global: &Global,
+    env: &Env,
+    file: &Path,
+    format: Option<Format>,
+    add: impl FnOnce(&Runner, &[Column], Vec<RecordBatch>, &str) -> tidegate_run::Result<(Vec<Column>, Vec<RecordBatch>)>,
+) -> Result {
+    let (format, workspace) = (global.format(format)?, Workspace::read(global.project(Needs::Assets, env)?)?);
+    let zone = workspace.project.zone;
+    let (columns, parts) =
+        tidegate_run::read_file(check::found(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
+    let (columns, rows) = add(&workspace.runner(None, &()), &columns, parts.concat(), "the given rows")?;
+    output::rows::write(&columns, Box::new(rows.into_iter().map(Ok)), format, zone)?;
     Ok(Exit::Fine)
 }
 

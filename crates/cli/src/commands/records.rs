@@ -96,9 +96,7 @@ pub fn show(global: &Global, env: &Env, what: Option<&str>) -> Result {
 fn run_in_full(past: &Past) -> String {
     let mut text = columns([line(past)]);
     if let Past::Run(run) = past {
-        let commit = run.git_commit.as_ref().map(|commit| {
-            format!("{commit}{}", if run.git_dirty == Some(true) { ", with uncommitted changes" } else { "" })
-        });
+        let commit = run.git_commit.as_ref().map(|hash| commit(hash, run.git_dirty));
         text += &facts([
             ("as of", Some(time(run.as_of))),
             ("commit", commit),
@@ -109,6 +107,10 @@ fn run_in_full(past: &Past) -> String {
         text += &format!("\n{}{}", report::assets(std::slice::from_ref(build)), build_in_full(build));
     }
     text
+}
+
+pub fn commit(hash: &str, is_dirty: Option<bool>) -> String {
+    format!("{hash}{}", if is_dirty == Some(true) { ", with uncommitted changes" } else { "" })
 }
 
 fn build_in_full(build: &Build) -> String {

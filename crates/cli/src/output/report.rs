@@ -3,6 +3,7 @@
 use anstyle::Style;
 use itertools::Itertools;
 use tidegate_core::words::{counted, figure, number, quoted};
+use tidegate_run::Metrics;
 use tidegate_store::{Build, Checked, Outcome, Status};
 
 use super::{BAD, FAINT, GOOD, Message, ODD, columns, heading};
@@ -53,7 +54,13 @@ fn facts(build: &Build) -> Vec<String> {
         }
     });
     facts.extend(build.dropped.iter().map(|(reason, rows)| format!("{} {reason}", number(*rows))));
-    facts.extend(["auc", "rmse"].iter().filter_map(|name| Some(format!("{name} {:.3}", build.metrics.get(*name)?))));
+    facts.extend(["auc", "rmse"].iter().filter_map(|name| metric(name, &build.metrics, &build.spread)));
+    facts.extend(build.promotion.clone().or_else(|| {
+        build
+            .champion
+            .filter(|_| build.champion != build.version)
+            .map(|champion| format!("version {champion} is champion"))
+    }));
     let passed = build.checks.iter().filter(|check| check.outcome != Outcome::Fail).count() as u64;
     facts.extend(match build.checks.len() as u64 {
         0 => None,
@@ -61,6 +68,15 @@ fn facts(build: &Build) -> Vec<String> {
         all => Some(format!("{} of {} failed", number(all - passed), counted(all, "check"))),
     });
     facts
+}
+
+/// "auc 0.812", with its spread over the seeds if there were several.
+pub fn metric(name: &str, metrics: &Metrics, spread: &Metrics) -> Option<String> {
+    Some(format!(
+        "{name} {:.3}{}",
+        metrics.get(name)?,
+        spread.get(name).map(|spread| format!(" ± {spread:.3}")).unwrap_or_default()
+    ))
 }
 
 /// Every check of one asset's turn.

@@ -119,7 +119,10 @@ fn inert(text: &str) -> std::borrow::Cow<'_, str> {
 fn table(columns: &[Column], rows: Rows, out: &mut Pipe) -> Result<()> {
     let most = if std::io::stdout().is_terminal() { MOST_SHOWN } else { usize::MAX };
     let (mut table, mut count, options) = (Table::new(), 0, FormatOptions::new());
-    table.load_preset("     -            ").set_header(columns.iter().map(|column| printable(&column.name)));
+    table
+        .load_preset(comfy_table::presets::NOTHING)
+        .set_style(comfy_table::TableComponent::HeaderLines, '-')
+        .set_header(columns.iter().map(|column| printable(&column.name)));
     for batch in rows {
         let batch = batch?;
         let shown = batch

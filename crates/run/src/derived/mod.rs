@@ -1,5 +1,7 @@
 //! Tables that are computed from other tables: steps, their partitions, and training sets.
 
+pub(crate) mod predictions;
+mod program;
 pub(crate) mod slices;
 pub(crate) mod step;
 pub(crate) mod training;
@@ -50,6 +52,15 @@ pub(crate) fn declared(job: &Job, found: &[Column]) -> Result<Vec<Column>> {
         if let Some((found, kind)) = column(found, &facts.declared.name).zip(facts.declared.kind.as_ref()) {
             columns.iter_mut().filter(|column| column.name == found.name).for_each(|column| column.kind = kind.clone());
         }
+    }
+    // An unnamed column is called after its expression, with the values of variables filled in.
+    if let Some(name) = found
+        .iter()
+        .map(|column| &column.name)
+        .find(|name| name.contains('"') && job.project.env.redact(name) != **name)
+    {
+        let message = format!("the name of the column `{name}` would store a value from the environment");
+        return Err(Problem::new(message).hint("name it with `as`".to_owned()).into());
     }
     // Other tools do not tell columns apart by letter case.
     let mut seen = BTreeSet::new();

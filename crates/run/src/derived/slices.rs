@@ -1,23 +1,25 @@
-//! A SQL step that is computed one partition at a time, and its backfills.
+//! A step that is computed one partition at a time, and its backfills.
 //!
 //! Invariant: a partition that may be stale is built again or stays in `pending`. Where it cannot be shown that a
 //! change does not reach a partition, it does.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rayon::prelude::*;
-use tidegate_core::{Calendar, Column, Digest, Instant};
-use tidegate_project::sql::{Expression, Query, Shelf, Sql};
-use tidegate_project::{Asset, Kind, Line, Literal, Partition, Problem, Project};
+use tidegate_core::{Calendar, Column, Instant, Type};
+use tidegate_project::sql::Shelf;
+use tidegate_project::{Asset, Kind, Partition, Problem, Step};
 use tidegate_store::{Basis, Build, Code, Ledger, Status};
 
-use super::{Results, declared, step};
-use crate::decide::{self, Reason};
-use crate::engine::{Bindings, Plan};
+use super::program::{Program, code};
+use super::{Results, declared};
+use crate::decide::Reason;
+use crate::engine::Bindings;
 use crate::gate::{Gate, Inspector};
 use crate::job::{Job, need_time};
-use crate::private::private_given;
+use crate::private::{Lineage, private_given};
 use crate::publish::{Candidate, KEPT, publish, refuse_retype, retype};
 use crate::{Error, Result, Runner};
 
@@ -39,16 +41,8 @@ pub enum WhichCode {
     Recorded,
 }
 
-/// One version of the step's code, ready to run.
-struct Program {
-    query: Query,
-    drop: Vec<(String, Sql)>,
-    bindings: Bindings,
-    plan: Box<dyn Plan>,
-}
-
 pub(crate) fn check_backfill(runner: &Runner, asset: &Asset, backfill: &Backfill) -> Result<()> {
-    let (Kind::Step(query), Some(partition)) = (&asset.kind, &asset.loading.partition) else {
+    let (Kind::Step(step), Some(partition)) = (&asset.kind, &asset.loading.partition) else {
         let hint = format!("`tidegate run {} --force` builds all of it again", asset.name);
         return Err(Problem::new(format!("`{}` is not a step with partitions", asset.name)).hint(hint).into());
     };
@@ -65,7 +59,10 @@ pub(crate) fn check_backfill(runner: &Runner, asset: &Asset, backfill: &Backfill
         .hint(hint)
         .into());
     }
-    let (ledger, current) = (runner.store.ledger(&asset.name)?, current_code(runner.project, asset, query));
+    let (ledger, current) = (
+        runner.store.ledger(&asset.name)?,
+        code(&runner.job(asset, &runner.bindings(), &Basis::default(), &[], 0), step),
+    );
     let recorded = |start: &Instant| ledger.codes.get(ledger.slices.get(start)?);
     match (backfill.code, chosen.iter().find(|start| recorded(start).is_some_and(|code| code.digest != current.digest)))
     {
@@ -97,18 +94,17 @@ impl Backfill {
     }
 }
 
-pub(crate) fn build(job: &Job, query: &Query, partition: &Partition, backfill: Option<&Backfill>) -> Result<Build> {
+pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Option<&Backfill>) -> Result<Build> {
     let calendar = Calendar { every: partition.every, zone: job.project.zone };
     let first = calendar.start_of(partition.start.unwrap_or_default());
     let (stored, stage) = (job.ledger()?, job.stage());
     let mut ledger = (*stored).clone();
-    let current = register(&mut ledger, current_code(job.project, job.asset, query));
-    let mut programs = BTreeMap::from([(current, Program::current(job, query)?)]);
-    let by =
-        need_time(&declared(job, programs[&current].plan.columns())?, &partition.by, "partition", &job.asset.name)?
-            .name
-            .clone();
-    if ledger.notes.partitions.replace((by.clone(), calendar)) != Some((by, calendar)) {
+    let current = register(&mut ledger, code(job, step));
+    let mut programs = BTreeMap::from([(current, Program::current(job, step)?)]);
+    let is_cut_alike = |(by, cut): &(String, Calendar)| {
+        *cut == calendar && (*by == partition.by || *by == Column::name_for(&partition.by))
+    };
+    if !ledger.notes.partitions.as_ref().is_some_and(is_cut_alike) {
         ledger.slices.clear();
     }
     ledger.slices.retain(|start, _| *start >= first);
@@ -130,25 +126,22 @@ pub(crate) fn build(job: &Job, query: &Query, partition: &Partition, backfill: O
         .iter()
         .map(|start| (*start, ledger.slices.get(start).filter(|_| uses_recorded).map_or(current, |code| *code)))
         .collect();
-    for code in codes.values() {
-        Program::load(job, &ledger, *code, &mut programs)?;
+    let starts =
+        |code: u32| codes.iter().filter(|(_, used)| **used == code).map(|(start, _)| *start).collect::<Vec<_>>();
+    for code in codes.values().copied().collect::<BTreeSet<_>>() {
+        let slices = starts(code).into_iter().map(|start| Some(start..calendar.end_of(start))).collect();
+        load(job, &ledger, code, &mut programs)?.prepare(job, slices)?;
     }
-
-    // Partitions of several codes share a table, which has every column that any of them has.
-    let has_survivors = survivors.iter().any(|start| !chosen.contains(start));
-    let running = programs.iter().filter(|(code, _)| **code != current && codes.values().any(|used| used == *code));
-    let mut columns = declared(job, programs[&current].plan.columns())?;
-    let mut lineage = step::lineage(&*programs[&current].plan);
-    let (others, old_lineage) =
-        (has_survivors.then_some(&stored.columns[..]), has_survivors.then(|| stored.notes.lineage.clone()));
-    for column in others.into_iter().chain(running.clone().map(|(_, program)| program.plan.columns())).flatten() {
-        columns.extend(columns.iter().all(|known: &Column| known.name != column.name).then(|| column.clone()));
-    }
-    for (column, origins) in
-        old_lineage.into_iter().chain(running.map(|(_, program)| step::lineage(&*program.plan))).flatten()
-    {
-        lineage.entry(column).or_default().extend(origins);
-    }
+    programs.retain(|code, _| *code == current || codes.values().any(|used| used == code));
+    let has_survivors = survivors.iter().any(|start| {
+        !chosen.contains(start)
+            && (ledger.slices[start] != current || stale.contains(start) || matches!(step, Step::Python(_)))
+    });
+    let earlier = programs.iter().filter(|(code, _)| **code != current).map(|(_, program)| program);
+    let (columns, lineage) =
+        shape(job, std::iter::once(&programs[&current]).chain(earlier), &stored, has_survivors, &partition.by)?;
+    ledger.notes.partitions =
+        Some((need_time(&columns, &partition.by, "partition", &job.asset.name)?.name.clone(), calendar));
     let private = private_given(job.project, job.store, job.asset, &lineage)?;
     if job.because(|reason| matches!(reason, Reason::Code | Reason::Settings | Reason::Variable(_))) {
         ledger.notes.shares.clear();
@@ -156,13 +149,12 @@ pub(crate) fn build(job: &Job, query: &Query, partition: &Partition, backfill: O
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, &stage);
     for (code, program) in &programs {
-        let starts: Vec<Instant> = codes.iter().filter(|(_, used)| *used == code).map(|(start, _)| *start).collect();
-        program.run(job, &results, &starts, calendar)?;
+        run(job, program, &results, &starts(*code), calendar)?;
     }
 
     let labels: Vec<_> = chosen.iter().map(|start| (Some(*start), calendar.label(*start))).collect();
     let partitions = labels.iter().map(|(_, label)| label.clone()).collect();
-    let mut report = Build { partitions, notices: programs[&current].plan.cautions(), ..job.report() };
+    let mut report = Build { partitions, notices: programs[&current].cautions(), ..job.report() };
     if let Some(code) = backfill.and_then(|backfill| backfill.code) {
         report.why = format!("backfill with {} code", if code == WhichCode::Current { "current" } else { "recorded" });
     }
@@ -207,6 +199,49 @@ pub(crate) fn build(job: &Job, query: &Query, partition: &Partition, backfill: O
     publish(job, &stage, gate, Candidate { ledger, basis, kept, new: judged.new, without_stopped }, report, idle)
 }
 
+/// The table's columns and their lineage. Partitions of several codes share it, so it has every column of any of them.
+fn shape<'p>(
+    job: &Job,
+    programs: impl Iterator<Item = &'p Program>,
+    stored: &Ledger,
+    has_survivors: bool,
+    by: &str,
+) -> Result<(Vec<Column>, Lineage)> {
+    let (mut columns, mut lineage) =
+        (Vec::<Column>::new(), if has_survivors { stored.notes.lineage.clone() } else { Lineage::new() });
+    let mut add =
+        |column: Column| columns.extend(columns.iter().all(|known| known.name != column.name).then_some(column));
+    for program in programs {
+        for found in program.columns() {
+            // A function's types follow its values, so one partition's must not narrow those of the rest.
+            let is_wider = |known: &&Column| {
+                !program.shows(&found.name)
+                    || matches!(program.step, Step::Python(_))
+                        && has_survivors
+                        && (&known.kind, &found.kind) == (&Type::Float, &Type::Int)
+            };
+            add(stored
+                .columns
+                .iter()
+                .find(|known| known.name == found.name)
+                .filter(is_wider)
+                .cloned()
+                .unwrap_or(found));
+        }
+        program
+            .lineage(job)?
+            .into_iter()
+            .for_each(|(column, origins)| lineage.entry(column).or_default().extend(origins));
+    }
+    stored.columns.iter().filter(|_| has_survivors).cloned().for_each(add);
+    if columns.is_empty() {
+        // A function that has returned nothing yet has not said what its columns are.
+        columns =
+            if stored.columns.is_empty() { vec![Column::new(by, Type::Timestamp)] } else { stored.columns.clone() };
+    }
+    Ok((declared(job, &columns)?, lineage))
+}
+
 /// The built partitions that are no longer what a build would give.
 fn stale(
     job: &Job,
@@ -215,7 +250,10 @@ fn stale(
     current: u32,
     programs: &mut BTreeMap<u32, Program>,
 ) -> Result<BTreeSet<Instant>> {
-    let everything = job.because(|reason| matches!(reason, Reason::Forced | Reason::Settings));
+    let everything = job.because(|reason| {
+        matches!(reason, Reason::Forced | Reason::Settings)
+            || *reason == Reason::Libraries && !job.asset.loading.keep_history
+    });
     let mut stale: BTreeSet<Instant> =
         ledger.notes.pending.iter().filter(|start| ledger.slices.contains_key(start)).copied().collect();
     let mut by_code: BTreeMap<u32, Vec<Range<Instant>>> = BTreeMap::new();
@@ -227,44 +265,26 @@ fn stale(
         }
     }
     for (code, slices) in by_code {
-        let program = Program::load(job, ledger, code, programs)?;
-        for table in program.query.tables.iter().map(|table| &table.value).collect::<BTreeSet<_>>() {
+        let program = load(job, ledger, code, programs)?;
+        for table in &program.step.tables().into_iter().map(|table| table.value).collect::<BTreeSet<_>>() {
             let name = table.to_string();
             let Some(seen) =
                 job.head.basis.inputs.get(&name).filter(|_| job.reasons.contains(&Reason::Input(name.clone())))
             else {
                 continue;
             };
-            let changed = match table.shelf {
-                Shelf::Published => job.store.changed_rows(&table.name, seen.entry, &program.plan.reads(table)?)?,
-                _ => None,
-            };
-            let reached = changed
-                .map_or_else(|| Ok(vec![true; slices.len()]), |rows| program.plan.reached(table, &rows, &slices))?;
+            let reader = program.reader(table).filter(|_| table.shelf == Shelf::Published);
+            let changed = reader
+                .map(|plan| Ok::<_, Error>(job.store.changed_rows(&table.name, seen.entry, &plan.reads(table)?)?))
+                .transpose()?
+                .flatten();
+            let reached = reader
+                .zip(changed)
+                .map_or_else(|| Ok(vec![true; slices.len()]), |(plan, rows)| plan.reached(table, &rows, &slices))?;
             stale.extend(slices.iter().zip(reached).filter(|(_, reached)| *reached).map(|(slice, _)| slice.start));
         }
     }
     Ok(stale)
-}
-
-fn current_code(project: &Project, asset: &Asset, query: &Query) -> Code {
-    let variables = decide::variables(project, &asset.code());
-    let recorded = |name: &String| {
-        let scalar = &project.vars[name];
-        (
-            name.clone(),
-            scalar
-                .written
-                .as_ref()
-                .map_or_else(|| serde_json::json!(scalar.value), |written| serde_json::json!({"environment": written})),
-        )
-    };
-    Code {
-        digest: Digest::of(&(query, &asset.loading.drop, &variables)),
-        query: query.sql.text.clone(),
-        drop: asset.loading.drop.iter().map(|(reason, sql)| (reason.clone(), sql.text.clone())).collect(),
-        variables: variables.keys().map(recorded).collect(),
-    }
 }
 
 fn register(ledger: &mut Ledger, code: Code) -> u32 {
@@ -274,57 +294,30 @@ fn register(ledger: &mut Ledger, code: Code) -> u32 {
     key
 }
 
-impl Program {
-    fn current(job: &Job, query: &Query) -> Result<Self> {
-        let (drop, bindings) = (job.asset.loading.drop.clone(), job.bindings.clone());
-        Ok(Self { plan: step::plan(job, query, &bindings)?, query: query.clone(), drop, bindings })
-    }
+fn load<'p>(job: &Job, ledger: &Ledger, key: u32, programs: &'p mut BTreeMap<u32, Program>) -> Result<&'p mut Program> {
+    Ok(match programs.entry(key) {
+        Entry::Occupied(loaded) => loaded.into_mut(),
+        Entry::Vacant(place) => place.insert(
+            Program::recorded(job, &ledger.codes[&key])
+                .map_err(|error| error.within("the recorded code of an earlier partition"))?,
+        ),
+    })
+}
 
-    fn load<'p>(job: &Job, ledger: &Ledger, key: u32, programs: &'p mut BTreeMap<u32, Self>) -> Result<&'p Self> {
-        if let std::collections::btree_map::Entry::Vacant(place) = programs.entry(key) {
-            place.insert(
-                Self::recorded(job, &ledger.codes[&key])
-                    .map_err(|error| error.within("the recorded code of an earlier partition"))?,
-            );
-        }
-        Ok(&programs[&key])
+fn run(job: &Job, program: &Program, results: &Results, starts: &[Instant], calendar: Calendar) -> Result<()> {
+    let is_sliced =
+        program.drop.iter().any(|(_, sql)| sql.variables.contains_key("start") || sql.variables.contains_key("end"));
+    // Rules that use the slice are compiled for each; otherwise all slices share one intake, and so their files.
+    for starts in starts.chunks(if is_sliced { 1 } else { usize::MAX }) {
+        let bindings = Bindings { slice: Some(starts[0]..calendar.end_of(starts[0])), ..program.bindings.clone() };
+        let intake = results.intake(job.drop_rules(&program.drop, results.inspector.columns, &bindings)?);
+        starts.par_iter().try_for_each(|start| {
+            let batches = program.rows(job, Some(*start..calendar.end_of(*start)));
+            batches
+                .and_then(|batches| results.take(&intake, Some(*start), batches))
+                .map_err(|error| error.within(format_args!("partition {}", calendar.label(*start))))
+        })?;
+        results.gathered.lock().absorb(intake.finish());
     }
-
-    fn recorded(job: &Job, code: &Code) -> Result<Self> {
-        let mut bindings = job.bindings.clone();
-        for (name, value) in &code.variables {
-            let value = match value["environment"].as_str() {
-                Some(written) => {
-                    Literal::guess(&job.project.env.expand(written).map_err(Error::wrong)?.unwrap_or_default())
-                }
-                None => serde_json::from_value(value.clone()).map_err(Error::compute)?,
-            };
-            bindings.variables.insert(name.clone(), value);
-        }
-        let query = Query::step(&code.query)?;
-        let drop = code
-            .drop
-            .iter()
-            .map(|(reason, text)| Ok((reason.clone(), Expression::parse(text, Line(0))?.sql)))
-            .collect::<Result<_>>()?;
-        Ok(Self { plan: step::plan(job, &query, &bindings)?, query, drop, bindings })
-    }
-
-    fn run(&self, job: &Job, results: &Results, starts: &[Instant], calendar: Calendar) -> Result<()> {
-        let is_sliced =
-            self.drop.iter().any(|(_, sql)| sql.variables.contains_key("start") || sql.variables.contains_key("end"));
-        // Rules that use the slice are compiled for each; otherwise all slices share one intake, and so their files.
-        for starts in starts.chunks(if is_sliced { 1 } else { usize::MAX }) {
-            let bindings = Bindings { slice: Some(starts[0]..calendar.end_of(starts[0])), ..self.bindings.clone() };
-            let intake = results.intake(job.drop_rules(&self.drop, results.inspector.columns, &bindings)?);
-            starts.par_iter().try_for_each(|start| {
-                let batches = self.plan.run(Some(*start..calendar.end_of(*start)), &job.cancel);
-                batches
-                    .and_then(|batches| results.take(&intake, Some(*start), batches))
-                    .map_err(|error| error.within(format_args!("partition {}", calendar.label(*start))))
-            })?;
-            results.gathered.lock().absorb(intake.finish());
-        }
-        Ok(())
-    }
+    Ok(())
 }

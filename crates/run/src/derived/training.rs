@@ -6,24 +6,81 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use rayon::prelude::*;
 use tidegate_core::{Column, Duration, Instant, Type, conform, schema_of};
-use tidegate_project::{Kind, Pick, Problem, TrainingSet};
+use tidegate_project::{Asset, Kind, Pick, Problem, TrainingSet};
 use tidegate_store::{Attached, Basis, Build, Holding};
 use tidegate_temporal::{Asks, Join, Own};
 
 use crate::features::{Bound, instants, related};
 use crate::intake::{DropRule, is_true, moments};
 use crate::job::{Job, column, need, need_time};
-use crate::{Error, Result};
+use crate::private::Lineage;
+use crate::{Error, Result, Runner};
+
+/// A spine's columns and rows.
+#[derive(Clone, Copy)]
+struct Spine<'a> {
+    columns: &'a [Column],
+    rows: &'a [RecordBatch],
+    time: &'a Column,
+}
 
 pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
-    let (spine, stage) = (job.store.ledger(&set.from.value)?, job.stage());
-    let time = need_time(&spine.columns, &set.time, "time", &set.from.value)?;
+    let (table, stage) = (job.store.ledger(&set.from.value)?, job.stage());
+    let time = need_time(&table.columns, &set.time, "time", &set.from.value)?;
+    let rows = job.store.read(&table.pieces(&[Holding::Table]), &table.columns)?;
+    let (columns, lineage, batches) = assemble(job, set, Spine { columns: &table.columns, rows: &rows, time })?;
     let mut ledger = (*job.ledger()?).clone();
-    let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
-    let mut lineage: crate::private::Lineage =
-        spine.columns.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
+    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &columns)?, lineage);
 
-    let (mut columns, mut joins) = (spine.columns.clone(), Vec::new());
+    let (mut drops, mut basis) =
+        (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.wanted.clone());
+    if let Some(matures) = set.matures {
+        drops.insert(0, immature(job, time, matures));
+        let stable = same_labels(job, &rows, time, matures)?;
+        basis.valid =
+            Some(basis.valid.map_or(stable.clone(), |valid| valid.start.max(stable.start)..valid.end.min(stable.end)));
+    }
+    drop(rows);
+    match &set.guideline {
+        Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
+        None => drop(ledger.attachments.remove(&Attached::Guideline)),
+    }
+    super::whole(job, ledger, &stage, drops, Box::new(batches.into_iter().map(Ok)), basis, job.report())
+}
+
+impl Runner<'_> {
+    /// Any rows, with these groups' or values' features as of each row's `time`. `source` says where they are from.
+    pub fn join_features(
+        &self,
+        features: &[String],
+        time: &str,
+        columns: &[Column],
+        rows: &[RecordBatch],
+        source: &str,
+    ) -> Result<(Vec<Column>, Vec<RecordBatch>)> {
+        let asset = Asset::joining(source, source, time, features, self.project)?;
+        let Kind::TrainingSet(set) = &asset.kind else { unreachable!("it was made as one") };
+        if let Some(stale) = self
+            .status(&asset.upstream().into_iter().filter(|name| *name != set.from.value).collect::<Vec<_>>())?
+            .iter()
+            .find(|build| build.version.is_none())
+        {
+            return Err(Problem::new(format!("`{}` has not been built", stale.name))
+                .hint("`tidegate run` builds it".to_owned())
+                .into());
+        }
+        let spine = Spine { columns, rows, time: need_time(columns, time, "time", source)? };
+        let (columns, _, batches) =
+            assemble(&self.job(&asset, &self.bindings(), &Basis::default(), &[], 0), set, spine)?;
+        Ok((columns, batches))
+    }
+}
+
+fn assemble(job: &Job, set: &TrainingSet, spine: Spine) -> Result<(Vec<Column>, Lineage, Vec<RecordBatch>)> {
+    let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
+    let mut lineage: Lineage =
+        spine.columns.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
+    let (mut columns, mut joins) = (spine.columns.to_vec(), Vec::new());
     for pick in &set.features {
         let Kind::Features(group) = &job.project.asset(&pick.group.value)?.kind else {
             unreachable!("the project has checked its picks")
@@ -46,15 +103,14 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
         columns.push(Column::new(name, formula.kind().clone()));
         derived.push((name, formula));
     }
-    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &columns)?, lineage);
-
-    let rows = job.store.read(&spine.pieces(&[Holding::Table]), &spine.columns)?;
-    let mut arrays: Vec<Vec<ArrayRef>> = rows.iter().map(|batch| batch.columns().to_vec()).collect();
+    let mut arrays: Vec<Vec<ArrayRef>> = spine.rows.iter().map(|batch| batch.columns().to_vec()).collect();
     for (pick, entity, bound) in &joins {
-        let values = join(job, set, pick, entity, bound, &spine.columns, &rows, time)?;
-        arrays.iter_mut().zip(values).for_each(|(arrays, values)| arrays.extend(values));
+        arrays
+            .iter_mut()
+            .zip(join(job, set, pick, entity, bound, spine)?)
+            .for_each(|(arrays, values)| arrays.extend(values));
     }
-    let assemble = |mut arrays: Vec<ArrayRef>| {
+    let finish = |mut arrays: Vec<ArrayRef>| {
         for (name, formula) in &derived {
             let so_far = RecordBatch::try_new(schema_of(&columns[..arrays.len()]), arrays.clone())?;
             arrays.push(
@@ -63,40 +119,19 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
         }
         Ok(RecordBatch::try_new(schema_of(&columns), arrays)?)
     };
-    let batches: Vec<Result<RecordBatch>> = arrays.into_par_iter().map(assemble).collect();
-
-    let (mut drops, mut basis) =
-        (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.wanted.clone());
-    if let Some(matures) = set.matures {
-        drops.insert(0, immature(job, time, matures));
-        let stable = same_labels(job, &rows, time, matures)?;
-        basis = Basis {
-            valid: Some(
-                basis.valid.map_or(stable.clone(), |valid| valid.start.max(stable.start)..valid.end.min(stable.end)),
-            ),
-            ..basis
-        };
-    }
-    drop(rows);
-    match &set.guideline {
-        Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
-        None => drop(ledger.attachments.remove(&Attached::Guideline)),
-    }
-    super::whole(job, ledger, &stage, drops, Box::new(batches.into_iter()), basis, job.report())
+    let batches = arrays.into_par_iter().map(finish).collect::<Result<_>>()?;
+    Ok((columns, lineage, batches))
 }
 
-#[expect(clippy::too_many_arguments, reason = "each is one side of the join, and they have no life together beyond it")]
 fn join(
     job: &Job,
     set: &TrainingSet,
     pick: &Pick,
     entity: &[String],
     bound: &Bound,
-    spine: &[Column],
-    rows: &[RecordBatch],
-    time: &Column,
+    spine: Spine,
 ) -> Result<Vec<Vec<ArrayRef>>> {
-    let group = &pick.group.value;
+    let (group, Spine { columns: spine, rows, time }) = (&pick.group.value, spine);
     let mut on = Vec::new();
     for (name, theirs) in entity.iter().zip(&bound.entity) {
         let ours =

@@ -379,8 +379,7 @@ pub(crate) fn explain(runner: &Runner, asset: &Asset, reasons: &[Reason], supply
                 matches!(&asset.kind, Kind::Source(Source { origin: Origin::Files { gone: Gone::Keep, .. }, .. }));
             Arrivals::sort(files, &mut ledger)?.words(&ledger, !keeps)
         }
-        Supply::Database(_) => vec!["a database is read on every run".to_owned()],
-        Supply::Delta(_) => vec!["the Delta table has a new version".to_owned()],
+        other => Vec::from_iter(other.occasion()),
     };
     Ok(words(asset, reasons, arrivals))
 }

@@ -17,6 +17,8 @@ use crate::Result;
 use crate::decide::Reason;
 use crate::gate::refusal;
 use crate::job::Job;
+use crate::publish::KEPT;
+use crate::python::{self, Returned};
 
 /// Row numbers have room for twice this, so a name that has had this many rows starts a new delivery.
 const MOST_ROWS: u64 = 1 << 40;
@@ -51,6 +53,7 @@ impl Plan {
             _ => (vec![], Gone::Drop),
         };
         let looks_elsewhere = plan.ledger.notes.patterns.replace(Digest::of(&patterns)) != Some(Digest::of(&patterns));
+        plan.why.extend(supply.occasion());
         let stream = match supply {
             Supply::Files(files) => {
                 plan.sort_files(
@@ -63,11 +66,21 @@ impl Plan {
             }
             Supply::Database(database) => {
                 plan.cursor = Cursor::load(job, &plan.ledger)?.filter(|_| !rebuilds);
-                plan.why.push("a database is read on every run".to_owned());
+
                 Some(cursor::input(job, &database, plan.cursor))
             }
+            Supply::Python(function) => {
+                let Returned { columns, mut batches } =
+                    python::call(job, &function, &[], &python::context(job, job.bindings, None, 1))?;
+                batches.extend(
+                    batches
+                        .is_empty()
+                        .then(|| arrow::array::RecordBatch::new_empty(tidegate_core::schema_of(&columns))),
+                );
+                let open = move || Ok(Box::new(batches.clone().into_iter().map(Ok)) as tidegate_sources::Batches);
+                Some(Input::Stream { name: "the function".to_owned(), open: Box::new(open) })
+            }
             Supply::Delta(table) => {
-                plan.why.push("the Delta table has a new version".to_owned());
                 Some(Input::Stream { name: "the Delta table".to_owned(), open: Box::new(move || Ok(table.read()?)) })
             }
         };
@@ -77,6 +90,11 @@ impl Plan {
             plan.forget(&others, job.asset.loading.upsert.is_none());
             plan.read(job, input, false);
         }
+        // A stopped partition keeps the rows of a forgotten delivery, and each load must try again to be rid of them.
+        let live: BTreeSet<u32> = plan.ledger.deliveries.values().map(|known| known.id).collect();
+        let files = plan.ledger.files.values().filter(|file| KEPT.contains(&file.holds));
+        plan.forgets |=
+            files.flat_map(|file| &file.segments).filter_map(|part| part.lot.delivery).any(|id| !live.contains(&id));
         if rebuilds {
             plan.carry_the_rest(job);
         }

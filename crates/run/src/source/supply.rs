@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use tidegate_core::Digest;
 use tidegate_core::words::counted;
 use tidegate_databases::Delta;
-use tidegate_project::{Database, Origin, Project, Source};
+use tidegate_project::{Database, Function, Origin, Project, Source};
 use tidegate_sources::{Found, find};
 use tidegate_store::{Delivery, Ledger, Ruling};
 
@@ -18,6 +18,7 @@ pub(crate) enum Supply {
     Files(Vec<Found>),
     Database(Database),
     Delta(Arc<Delta>),
+    Python(Function),
 }
 
 /// The files of a source, set against those that it has loaded.
@@ -50,8 +51,19 @@ impl Supply {
                 Self::Files(files)
             }
             Origin::Database(database) => Self::Database(database.clone()),
+            Origin::Python(function) => Self::Python(function.clone()),
             Origin::Delta(path) => Self::Delta(Arc::new(Delta::open(&project.root.join(path.value.to_string()))?)),
         })
+    }
+
+    /// Why a source that is not files is read.
+    pub fn occasion(&self) -> Option<String> {
+        match self {
+            Self::Files(_) => None,
+            Self::Database(_) => Some("a database is read on every run".to_owned()),
+            Self::Delta(_) => Some("the Delta table has a new version".to_owned()),
+            Self::Python(_) => Some("a Python source is called on every run".to_owned()),
+        }
     }
 
     /// Changes whenever what is on offer does. None if only reading can tell.
@@ -64,7 +76,7 @@ impl Supply {
                 };
                 files.iter().map(stamp).sum()
             }
-            Self::Database(_) => None,
+            Self::Database(_) | Self::Python(_) => None,
             Self::Delta(table) => Some(table.stamp()),
         }
     }

@@ -1,0 +1,270 @@
+//! One version of a model: what was fitted, and all that it was made from.
+//!
+//! Invariant: with the table version that it pins, this is enough to train it again without the project's files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{Float64Array, RecordBatch};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use tidegate_core::settings::SplitBy;
+use tidegate_core::{Column, Digest, Type, schema_of};
+use tidegate_learn::{Recipe, Sides, Task};
+use tidegate_project::Problem;
+use tidegate_project::sql::TableName;
+use tidegate_python::{Frame, Script};
+use tidegate_store::{Attached, Holding, Moment, Store, select};
+
+use crate::job::{Job, need};
+use crate::{Error, Result, python, tables};
+
+pub(crate) const PREDICTION: &str = "prediction";
+
+pub type Metrics = BTreeMap<String, f64>;
+
+/// What `model show` tells.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub settings: Recipe,
+    pub task: Task,
+    /// The means over the seeds, their standard deviations, and each seed's own.
+    pub metrics: Metrics,
+    pub spread: Metrics,
+    pub by_seed: Vec<Metrics>,
+    pub train_rows: u64,
+    pub test_rows: u64,
+    /// The table that it learned from, and then all that the table was built from.
+    pub data: Vec<Snapshot>,
+    /// Every column that its inputs and its label are made from, as `ASSET.COLUMN`.
+    pub made_from: BTreeSet<String>,
+    pub guideline: Option<Guideline>,
+    pub code: Digest,
+    pub file: String,
+    pub git_commit: Option<String>,
+    pub git_dirty: Option<bool>,
+    pub libraries: BTreeMap<String, String>,
+    /// The digest of each lock file in the project's folder.
+    pub lock_files: BTreeMap<String, Digest>,
+    pub platform: String,
+    pub run: u64,
+    pub trained: String,
+    pub as_of: String,
+    pub warnings: Vec<String>,
+    /// How it compared with the champion of its day.
+    pub contest: Option<super::contest::Contest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub asset: String,
+    pub version: u64,
+    pub fingerprint: Digest,
+    pub rows: u64,
+    pub code: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Guideline {
+    pub asset: String,
+    pub digest: Digest,
+    pub text: String,
+}
+
+/// What training needs beside the rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Method {
+    /// The inputs, with the types that they had.
+    pub inputs: Vec<Column>,
+    pub script: Option<Arc<Script>>,
+    /// As [`tidegate_store::Code::variables`].
+    pub variables: BTreeMap<String, serde_json::Value>,
+}
+
+pub(crate) enum Fitted {
+    BuiltIn(tidegate_learn::Model),
+    Pickled(Vec<u8>),
+}
+
+pub(crate) struct Version {
+    pub number: u64,
+    pub card: Card,
+    pub method: Method,
+    pub fitted: Fitted,
+}
+
+impl Version {
+    /// By default the champion.
+    pub fn load(store: &Store, model: &str, number: Option<u64>) -> Result<Self> {
+        let head = store.head(model);
+        let number = number.or(head.champion).ok_or_else(|| {
+            Problem::new(format!("`{model}` has no version yet")).hint("`tidegate run` trains it".to_owned())
+        })?;
+        let ledger = match store.past(model, Moment::Version(number))? {
+            Some((_, ledger)) => ledger,
+            None => {
+                return Err(Problem::new(format!("`{model}` has no version {number}"))
+                    .hint(format!("its versions are 1 to {}", head.version))
+                    .into());
+            }
+        };
+        let attached = |kind| {
+            store
+                .attachment(&ledger, kind)?
+                .ok_or_else(|| Error::wrong(format!("version {number} of `{model}` is not a model")))
+        };
+        let (card, method): (Card, Method) =
+            serde_json::from_slice(&attached(Attached::Card)?).map_err(Error::compute)?;
+        let bytes = attached(Attached::Model)?;
+        let fitted = if method.script.is_some() {
+            Fitted::Pickled(bytes.to_vec())
+        } else {
+            Fitted::BuiltIn(serde_json::from_slice(&bytes).map_err(Error::compute)?)
+        };
+        Ok(Self { number, card, method, fitted })
+    }
+
+    /// The rows that it was split, trained and tested on.
+    pub fn table(&self, store: &Store) -> Result<Vec<RecordBatch>> {
+        let Snapshot { asset, version, .. } = &self.card.data[0];
+        let (_, ledger) =
+            tables::find(store, &TableName { version: Some(*version), ..TableName::published(asset) }, None)?;
+        read(store, &ledger, &self.card.settings, &[])
+    }
+
+    /// `rows` have its inputs by name, in any types that hold their values.
+    pub fn predict(&self, job: &Job, rows: &[RecordBatch]) -> Result<Vec<f64>> {
+        self.method.predict(job, &self.fitted, self.card.task, rows)
+    }
+
+    /// The rows of `table` with a `prediction` column added.
+    pub fn beside(
+        &self,
+        job: &Job,
+        columns: &[Column],
+        rows: Vec<RecordBatch>,
+        table: &str,
+    ) -> Result<(Vec<Column>, Vec<RecordBatch>)> {
+        let found = self
+            .method
+            .inputs
+            .iter()
+            .map(|input| need(columns, &input.name, "inputs", table))
+            .collect::<Result<Vec<_>>>()?;
+        let named: Vec<Column> = found
+            .iter()
+            .zip(&self.method.inputs)
+            .map(|(found, input)| Column::new(&input.name, found.kind.clone()))
+            .collect();
+        let inputs = |batch: &RecordBatch| {
+            RecordBatch::try_new(
+                schema_of(&named),
+                found.iter().map(|column| batch[column.name.as_str()].clone()).collect(),
+            )
+        };
+        let predictions =
+            Float64Array::from(self.predict(job, &rows.iter().map(inputs).collect::<Result<Vec<_>, _>>()?)?);
+        let (columns, mut start) = ([columns, &[Column::new(PREDICTION, Type::Float)]].concat(), 0);
+        let add = |batch: RecordBatch| {
+            start += batch.num_rows();
+            RecordBatch::try_new(
+                schema_of(&columns),
+                [batch.columns(), &[Arc::new(predictions.slice(start - batch.num_rows(), batch.num_rows()))]].concat(),
+            )
+        };
+        let batches = rows.into_iter().map(add).collect::<Result<_, _>>()?;
+        Ok((columns, batches))
+    }
+}
+
+impl Method {
+    pub fn fit(&self, job: &Job, recipe: &Recipe, sides: &Sides, seed: u64) -> Result<Fitted> {
+        let Some(script) = &self.script else {
+            return Ok(Fitted::BuiltIn(tidegate_learn::fit(recipe, sides, seed, &job.cancel)?));
+        };
+        let batches = tidegate_learn::train_rows(recipe, sides, seed)?;
+        let train = Frame {
+            schema: batches
+                .first()
+                .map(RecordBatch::schema)
+                .ok_or_else(|| Error::compute("there are no train rows"))?,
+            batches,
+        };
+        let context = python::context(job, &job.recorded_bindings(&self.variables)?, None, seed);
+        let (pickled, libraries) = job.runner.python.fit(script, &train, &context, &job.cancel)?;
+        *job.libraries.lock() = Some(libraries);
+        Ok(Fitted::Pickled(pickled))
+    }
+
+    pub fn predict(&self, job: &Job, fitted: &Fitted, task: Task, rows: &[RecordBatch]) -> Result<Vec<f64>> {
+        // A model that learned from whole numbers can still be asked about fractions.
+        let widen = |input: &Column| {
+            let has_floats = rows
+                .iter()
+                .any(|batch| batch.column_by_name(&input.name).is_some_and(|array| array.data_type().is_floating()));
+            if has_floats && input.kind.is_number() { Column::new(&input.name, Type::Float) } else { input.clone() }
+        };
+        let inputs: Vec<Column> = self.inputs.iter().map(widen).collect();
+        let fit = |batch| {
+            select(batch, &inputs).map_err(|error| match error {
+                tidegate_store::Error::Misfit { column, kind } => Error::wrong(format!(
+                    "the model learned from `{column}` as {kind}, and these rows have something else"
+                )),
+                other => other.into(),
+            })
+        };
+        let batches = rows.iter().map(fit).collect::<Result<Vec<_>>>()?;
+        match (fitted, &self.script) {
+            (Fitted::BuiltIn(model), _) => {
+                Ok(batches.par_iter().map(|batch| model.predict(batch)).collect::<Result<Vec<_>, _>>()?.concat())
+            }
+            (Fitted::Pickled(pickled), Some(script)) => Ok(job.runner.python.predict(
+                script,
+                pickled,
+                &Frame { schema: schema_of(&inputs), batches },
+                task == Task::Classes,
+                &job.cancel,
+            )?),
+            (Fitted::Pickled(_), None) => unreachable!("only a script pickles a model"),
+        }
+    }
+}
+
+impl Fitted {
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        match self {
+            Self::BuiltIn(model) => serde_json::to_vec(model).map_err(Error::compute),
+            Self::Pickled(bytes) => Ok(bytes.clone()),
+        }
+    }
+}
+
+/// The columns of a table that the recipe needs, and `also`, in one batch at least.
+pub(super) fn read(
+    store: &Store,
+    table: &tidegate_store::Ledger,
+    recipe: &Recipe,
+    also: &[&Recipe],
+) -> Result<Vec<RecordBatch>> {
+    let reads = |recipe: &Recipe, name: &String| {
+        let splits = match &recipe.split.by {
+            SplitBy::Key => recipe.key.is_empty(),
+            SplitBy::Time(time) => time == name,
+            SplitBy::Group(names) => names.contains(name),
+        };
+        splits
+            || recipe.key.contains(name)
+            || recipe.inputs.contains(name)
+            || recipe.label == *name
+            || recipe.weight.as_ref() == Some(name)
+    };
+    let columns: Vec<Column> = table
+        .columns
+        .iter()
+        .filter(|column| also.iter().chain([&recipe]).any(|recipe| reads(recipe, &column.name)))
+        .cloned()
+        .collect();
+    let mut batches = store.read(&table.pieces(&[Holding::Table]), &columns)?;
+    batches.extend(batches.is_empty().then(|| RecordBatch::new_empty(schema_of(&columns))));
+    Ok(batches)
+}
