@@ -29,6 +29,8 @@ pub struct ColumnFacts {
     pub unit: Option<String>,
     pub description: Option<String>,
     pub pii: bool,
+    /// `pii: false` is written out: the column gives nothing away, whatever it is made from.
+    pub is_public: bool,
     /// The column is on its way out: it may be absent, and removing it breaks nothing.
     pub deprecated: bool,
     pub drift: Option<Drift>,
@@ -153,7 +155,8 @@ impl Contract {
             },
             unit: fields.read("unit", Node::text)?,
             description: fields.read("description", Node::text)?,
-            pii: fields.read("pii", Node::flag)?.unwrap_or(false),
+            pii: fields.read("pii", Node::flag)? == Some(true),
+            is_public: fields.read("pii", Node::flag)? == Some(false),
             deprecated: fields.read("deprecated", Node::flag)?.unwrap_or(false),
             drift: fields.read("drift", read_drift)?,
             line: node.line,

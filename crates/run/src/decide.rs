@@ -155,8 +155,8 @@ fn borrowed_settings(project: &Project, asset: &Asset) -> Option<Digest> {
 /// A column that becomes private must leave baselines and models, wherever in the project it was declared.
 fn privacy(project: &Project, asset: &Asset) -> Digest {
     let declared = |asset: &Asset| {
-        let private = asset.contract.columns.iter().filter(|facts| facts.pii);
-        private.map(|facts| Digest::of(&(&asset.name, &facts.declared.name))).sum::<Digest>()
+        let private = asset.contract.columns.iter().filter(|facts| facts.pii || facts.is_public);
+        private.map(|facts| Digest::of(&(&asset.name, &facts.declared.name, facts.pii))).sum::<Digest>()
     };
     match asset.kind {
         Kind::Source(_) => declared(asset),

@@ -82,6 +82,14 @@ impl From<tidegate_python::Error> for Error {
     fn from(error: tidegate_python::Error) -> Self {
         match error {
             tidegate_python::Error::Setup(message) => Self::wrong(message),
+            // These are about the code, and are raised without a look at any row.
+            tidegate_python::Error::Raised { summary, detail }
+                if ["ModuleNotFoundError", "ImportError", "NameError", "SyntaxError", "IndentationError"]
+                    .iter()
+                    .any(|kind| summary.starts_with(kind)) =>
+            {
+                Self::Compute { summary: detail, detail: None }
+            }
             tidegate_python::Error::Raised { summary, detail } => Self::Compute { summary, detail: Some(detail) },
             tidegate_python::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
             died => Self::Compute { summary: died.to_string(), detail: None },

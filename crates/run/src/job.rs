@@ -165,6 +165,7 @@ pub(crate) fn published(report: Build, asset: &Asset, head: &Head) -> Build {
         champion: head.champion,
         fingerprint: exists.then_some(head.fingerprint),
         rows: (exists && asset.is_table()).then_some(head.rows),
+        spread: if report.metrics.is_empty() { head.spread.clone() } else { report.spread },
         metrics: if report.metrics.is_empty() { head.metrics.clone() } else { report.metrics },
         ..report
     }

@@ -50,6 +50,16 @@ pub fn trace(project: &Project, store: &Store, name: &str) -> Result<Traced> {
         (_, Some((asset, column))) => (project.asset(asset)?, Some(column)),
         _ => (project.asset(name)?, None),
     };
+    let spelt = column
+        .map(|name| {
+            Ok::<_, crate::Error>(
+                crate::job::column(&store.ledger(&asset.name)?.columns, name)
+                    .map_or(name, |found| &found.name)
+                    .to_owned(),
+            )
+        })
+        .transpose()?;
+    let column = spelt.as_deref();
     let mut links: Vec<(String, String)> = Vec::new();
     for other in project.assets.values() {
         if column.is_none() {

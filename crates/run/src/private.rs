@@ -38,6 +38,7 @@ fn follow(asset: &Asset, lineage: &Lineage, known: &BTreeMap<&str, BTreeSet<Stri
         |(table, column): &(String, String)| known.get(table.as_str()).is_some_and(|private| private.contains(column));
     let inherited =
         lineage.iter().filter(|(_, origins)| origins.iter().any(is_private)).map(|(column, _)| column.clone());
+    let inherited = inherited.filter(|column| !asset.contract.facts(column).is_some_and(|facts| facts.is_public));
     let declared = asset.contract.columns.iter().filter(|facts| facts.pii).map(|facts| &facts.declared.name);
     declared.flat_map(|name| [name.clone(), Column::name_for(name)]).chain(inherited).collect()
 }

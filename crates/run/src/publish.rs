@@ -89,6 +89,7 @@ pub(crate) fn publish(
         basis,
         newest,
         metrics: BTreeMap::new(),
+        spread: BTreeMap::new(),
         champion: None,
         stopped,
         ..*job.head

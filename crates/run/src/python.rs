@@ -1,5 +1,6 @@
 //! Hands tables to a Python function, and takes its result.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -7,7 +8,8 @@ use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record
 use tidegate_core::{Column, Instant, columns_of, schema_of};
 use tidegate_project::Function;
 use tidegate_python::{Context, Frame};
-use tidegate_store::{Holding, Ledger};
+use tidegate_store::keys::{Index, whole};
+use tidegate_store::{Holding, Ledger, select};
 
 use crate::engine::Bindings;
 use crate::job::Job;
@@ -57,16 +59,40 @@ pub(crate) fn in_key_order(ledger: &Ledger, batches: Vec<RecordBatch>) -> Result
     })
 }
 
-/// Python cannot be looked into. A column is taken to come from any input column of its name, and if there is none,
-/// from all of them.
-pub(crate) fn lineage(job: &Job, function: &Function, columns: &[Column]) -> Result<Lineage> {
+/// Python cannot be looked into. A column comes from the input columns of its name, and if there is none, from all of
+/// them. Where privacy is at stake, a name is believed only if every value is one that the input has.
+pub(crate) fn lineage(job: &Job, function: &Function, columns: &[Column], rows: &[RecordBatch]) -> Result<Lineage> {
     let mut all = Vec::new();
     for asset in function.script.parameters.iter().map(|name| name.to_lowercase()) {
         all.extend(job.store.ledger(&asset)?.columns.iter().map(|column| (asset.clone(), column.name.clone())));
     }
+    let is_guarded = crate::private::is_near(job.project, job.asset);
     let origins = |column: &Column| {
-        let is_named = all.iter().any(|(_, name)| *name == column.name);
-        (column.name.clone(), all.iter().filter(|(_, name)| !is_named || *name == column.name).cloned().collect())
+        let mut named: BTreeSet<_> = all.iter().filter(|(_, name)| *name == column.name).cloned().collect();
+        if named.is_empty() || is_guarded && !is_passed_on(job, &named, column, rows)? {
+            named.extend(all.iter().cloned());
+        }
+        Ok((column.name.clone(), named))
     };
-    Ok(columns.iter().map(origins).collect())
+    columns.iter().map(origins).collect()
+}
+
+fn is_passed_on(job: &Job, inputs: &BTreeSet<(String, String)>, column: &Column, rows: &[RecordBatch]) -> Result<bool> {
+    let (column, mut known) = (std::slice::from_ref(column), Vec::new());
+    for (asset, _) in inputs {
+        match job.store.read(&job.store.ledger(asset)?.pieces(&[Holding::Table]), column) {
+            Err(tidegate_store::Error::Misfit { .. }) => return Ok(false),
+            batches => known.extend(batches?.iter().map(|batch| batch.columns().to_vec())),
+        }
+    }
+    let index = Index::new(&known, |_| true);
+    for batch in rows {
+        let Ok(values) = select(batch, column) else { return Ok(false) };
+        if index.find(values.columns())?.len()
+            < batch.num_rows() - whole(values.columns()).map_or(0, |whole| whole.null_count())
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

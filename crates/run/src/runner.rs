@@ -295,7 +295,9 @@ fn work(job: &Job, supply: Option<Supply>, backfill: Option<&Backfill>) -> Resul
 
 fn failed(job: &Job, error: Error) -> Build {
     let (error, error_detail) = match error {
-        Error::Wrong(problem) if problem.file.is_none() => (problem.in_file(&job.asset.file).to_string(), None),
+        Error::Wrong(problem) if problem.file.is_none() && !problem.message.contains(&job.asset.file) => {
+            (problem.in_file(&job.asset.file).to_string(), None)
+        }
         Error::Compute { summary, detail: Some(_) } if crate::private::is_near(job.project, job.asset) => {
             (format!("{summary} (the rest is not shown, because it could quote a private column)"), None)
         }

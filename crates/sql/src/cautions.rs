@@ -33,7 +33,7 @@ pub(crate) fn of(plan: &LogicalPlan) -> Vec<String> {
                     let (name, frame) = (call.fun.name(), &call.params.window_frame);
                     let counts_rows = frame.units == WindowFrameUnits::Rows && !(frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded());
                     let (order, schema) = ([call.params.partition_by.clone(), sorted(&call.params.order_by)].concat(), window.input.schema());
-                    cautions.extend(((POSITIONAL.contains(&name) || counts_rows) && !decides(&order, schema, schema)).then(|| open(name)));
+                    cautions.extend(((POSITIONAL.contains(&name) || IN_ORDER.contains(&name) || counts_rows) && !decides(&order, schema, schema)).then(|| open(name)));
                 }
             }
             LogicalPlan::Aggregate(aggregate) => {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::planner::SqlToRel;
 use tidegate_core::{Column, Type, Zone, conform};
@@ -18,6 +20,7 @@ use crate::error::explain;
 use crate::rewrite::rewrite;
 use crate::scope::Scope;
 use crate::session::{Session, localise};
+use crate::zone::Local;
 
 pub(crate) struct Compiled {
     columns: Vec<Column>,
@@ -45,9 +48,11 @@ impl Compiled {
         let columns: Vec<Column> =
             columns.iter().filter(|column| used.iter().any(|used| used.name == column.name)).cloned().collect();
         let schema = session.schema(&columns);
-        let expression = session
-            .serial
-            .create_physical_expr(expression, &DFSchema::try_from(schema.clone()).map_err(explain)?)
+        let (names, local) = (DFSchema::try_from(schema.clone()).map_err(explain)?, Local(session.timestamp()));
+        // Unlike a query, a lone expression would be coerced before it is rewritten.
+        let expression = expression
+            .transform_up(|part| local.rewrite(part, &names, session.serial.config_options()))
+            .and_then(|local| session.serial.create_physical_expr(local.data, &names))
             .map_err(explain)?;
         let found = expression.data_type(&schema).map_err(explain)?;
         let kind = Type::of(&found).ok_or_else(|| {

@@ -14,6 +14,7 @@ mod rewrite;
 mod scope;
 mod session;
 mod table;
+mod zone;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};

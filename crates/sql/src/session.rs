@@ -12,6 +12,7 @@ use tidegate_core::{Column, Type, Zone};
 use tidegate_run::{Error, Result};
 use tokio::runtime::Runtime;
 
+use crate::zone::Local;
 use crate::{aggregate, arithmetic};
 
 pub(crate) struct Session {
@@ -39,7 +40,8 @@ impl Session {
         let registered = (aggregate::functions()
             .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
         .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
-        .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)));
+        .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)))
+        .and_then(|()| state.register_function_rewrite(Arc::new(Local(timestamp(zone)))));
         registered.expect("a session accepts functions");
         let planners = std::iter::once(Arc::new(arithmetic::Planner) as Arc<dyn ExprPlanner>)
             .chain(state.expr_planners().iter().cloned())
@@ -68,7 +70,7 @@ impl Session {
 
     /// SQL sees instants in the project's zone, which is what makes its dates local.
     pub fn timestamp(&self) -> DataType {
-        DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.name().into()))
+        timestamp(self.zone)
     }
 
     pub fn schema(&self, columns: &[Column]) -> SchemaRef {
@@ -81,6 +83,10 @@ impl Session {
         };
         Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
     }
+}
+
+fn timestamp(zone: Zone) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some(zone.name().into()))
 }
 
 /// The batch's columns of these names, as SQL sees them.

@@ -22,8 +22,11 @@ pub type Keys = Vec<ArrayRef>;
 
 /// Which rows have a value: neither null nor NaN. None means all.
 pub fn present(array: &dyn Array) -> Option<NullBuffer> {
-    let numbers =
-        array.as_primitive_opt::<Float64Type>().map(|floats| BooleanArray::from_unary(floats, |value| !value.is_nan()));
+    // A branchless look for any NaN is several times quicker than making a mask of them.
+    let floats = array
+        .as_primitive_opt::<Float64Type>()
+        .filter(|floats| floats.values().iter().fold(false, |any, value| any | value.is_nan()));
+    let numbers = floats.map(|floats| BooleanArray::from_unary(floats, |value| !value.is_nan()));
     let numbers = numbers.map(|numbers| NullBuffer::new(numbers.values().clone()));
     NullBuffer::union(array.nulls(), numbers.as_ref()).filter(|present| present.null_count() > 0)
 }
@@ -36,6 +39,14 @@ pub fn whole(keys: &[ArrayRef]) -> Option<NullBuffer> {
 /// The groups of two or more rows that share a key, each in the order of its rows.
 pub fn repeated(batches: &[Keys]) -> Result<Vec<Vec<At>>> {
     let quick: Vec<Quick> = batches.par_iter().map(|keys| Quick::of(keys)).collect();
+    let ends = quick.iter().filter_map(|quick| Some([*quick.hashes.first()?, *quick.hashes.last()?])).flatten();
+    let rises = |quick: &Quick| quick.hashes.windows(2).fold(true, |rises, pair| rises & (pair[0] < pair[1]));
+    // Ids often just count up, and then no two can be equal.
+    if ends.collect::<Vec<_>>().get(1..).unwrap_or_default().chunks_exact(2).all(|gap| gap[0] < gap[1])
+        && quick.par_iter().all(rises)
+    {
+        return Ok(Vec::new());
+    }
     let rows = quick.iter().map(|quick| quick.hashes.len()).sum();
     let (mut once, mut twice) = (Sieve::new(rows), Sieve::new(rows));
     for batch in &quick {

@@ -34,6 +34,8 @@ pub struct Head {
     pub newest: BTreeMap<String, Option<Instant>>,
     #[serde(skip_serializing_if = "is_default")]
     pub metrics: BTreeMap<String, f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spread: BTreeMap<String, f64>,
     /// The version of a model that serves.
     #[serde(skip_serializing_if = "is_default")]
     pub champion: Option<u64>,

@@ -81,7 +81,7 @@ fn extend(
     let zone = workspace.project.zone;
     let (columns, parts) =
         tidegate_run::read_file(check::found(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
-    let (columns, rows) = add(&workspace.runner(None, &()), &columns, parts.concat(), "the given rows")?;
+    let (columns, rows) = add(&workspace.runner(None, &()), &columns, parts.concat(), &file.display().to_string())?;
     output::rows::write(&columns, Box::new(rows.into_iter().map(Ok)), format, zone)?;
     Ok(Exit::Fine)
 }

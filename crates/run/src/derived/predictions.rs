@@ -11,6 +11,14 @@ use crate::model::{PREDICTION, Version};
 
 pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Result<Build> {
     let (table, champion) = (job.store.ledger(&from.value)?, Version::load(job.store, &model.value, None)?);
+    if table.columns.iter().any(|column| column.name == PREDICTION) {
+        let message = format!("`{}` already has a column `{PREDICTION}`", from.value);
+        return Err(job
+            .asset
+            .problem(from.line, message)
+            .hint("rename it in a step between the two".to_owned())
+            .into());
+    }
     let rows = job.store.read(&table.pieces(&[Holding::Table]), &table.columns)?;
     let (columns, batches) = champion.beside(job, &table.columns, rows, &from.value)?;
     let mut ledger = (*job.ledger()?).clone();

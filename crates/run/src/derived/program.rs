@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use serde_json::json;
-use tidegate_core::{Column, Digest, Instant, Type};
+use tidegate_core::{Calendar, Column, Digest, Instant, Type};
 use tidegate_project::sql::{Expression, Query, Sql, TableName};
 use tidegate_project::{Function, Line, Step};
 use tidegate_store::{Code, select};
@@ -121,8 +121,12 @@ impl Program {
                 slice.as_ref().map(|slice| slice.start),
             );
             let returned = python::call(job, function, &inputs, &python::context(job, &self.bindings, slice, 1));
-            let place = |error: Error| {
-                if let Some(start) = start { error.within(format_args!("the partition from {start}")) } else { error }
+            let place = |error: Error| match start.zip(job.asset.loading.partition.as_ref()) {
+                Some((start, partition)) => error.within(format_args!(
+                    "partition {}",
+                    Calendar { every: partition.every, zone: job.project.zone }.label(start)
+                )),
+                None => error,
             };
             results.get_mut().insert(start, returned.map_err(place)?);
         }
@@ -173,7 +177,11 @@ impl Program {
                 .zip(plan.lineage())
                 .filter(|(_, origins)| !origins.is_empty())
                 .collect()),
-            Body::Python { function, .. } => python::lineage(job, function, &self.columns()),
+            Body::Python { function, results, .. } => {
+                let rows: Vec<RecordBatch> =
+                    results.lock().values().flat_map(|returned| returned.batches.clone()).collect();
+                python::lineage(job, function, &self.columns(), &rows)
+            }
         }
     }
 

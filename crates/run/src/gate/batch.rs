@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Float64Type, Int64Type};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::{Column, Digest, Type, Zone, conform};
 use tidegate_project::{Check, Test};
+use tidegate_store::keys::present;
 use tidegate_store::{Checked, Holding, Lot, Outcome, Piece};
 
 use super::{FAILED_CHECKS, Gate, Inspector, Tally, absence, counting, percent, unusable, verdict};
@@ -153,8 +154,15 @@ fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, pieces: &[Piece]
             _ => checked,
         }
     };
-    for check in &inspector.checks {
-        let has_rows = !batch.lots.is_empty();
+    let (has_rows, counts) =
+        (!batch.lots.is_empty(), Counts { rows_in: tally.rows_in, dropped: tally.rows_in - tally.rows });
+    let is_measured =
+        |check: &Check| matches!(check.test, Test::Measure { whole_table: false, .. }) && batch.measured && has_rows;
+    let measures = inspector
+        .checks
+        .par_iter()
+        .map(|check| is_measured(check).then(|| measure(inspector, check, pieces, counts)).transpose());
+    for (check, measured) in inspector.checks.iter().zip(measures.collect::<Result<Vec<_>>>()?) {
         match (
             &check.test,
             inspector.rules.iter().position(|rule| rule.check.is_some_and(|own| std::ptr::eq(own, *check))),
@@ -169,10 +177,7 @@ fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, pieces: &[Piece]
             (Test::Type(_, kind), _) if batch.shaped && !reported(&check.name) => {
                 checks.push(verdict(&check.name, Some(check), true, json!(0), format!("every value to be {kind}")));
             }
-            (Test::Measure { whole_table: false, .. }, _) if batch.measured && has_rows => {
-                let counts = Counts { rows_in: tally.rows_in, dropped: tally.rows_in - tally.rows };
-                checks.push(measure(inspector, check, pieces, counts)?);
-            }
+            (Test::Measure { .. }, _) => checks.extend(measured),
             (_, Some(place)) if has_rows => checks.push(ruled(place)),
             _ => {}
         }
@@ -194,7 +199,7 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         && observed.matches('(').count() == 1;
     let hidden = !counts_only && columns.iter().any(|column| inspector.private.contains(&column.name));
     let evaluate = |columns: Vec<Column>, pieces: &[Piece]| {
-        let batches = job.store.read(pieces, &columns)?;
+        let batches = job.store.scan(pieces, &columns, |_, batch| without_nans(batch))?.concat();
         job.engine.measure(
             &[&expect.text, observed],
             Table::in_memory(columns, batches),
@@ -211,6 +216,16 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         }
         Err(error) => Err(error.within(format_args!("the check `{}`", check.name))),
     }
+}
+
+/// To a check, NaN is a missing value, which an aggregate skips.
+fn without_nans(batch: RecordBatch) -> Result<RecordBatch> {
+    let array = |array: &ArrayRef| match array.as_primitive_opt::<Float64Type>() {
+        Some(floats) => Arc::new(Float64Array::new(floats.values().clone(), present(floats))),
+        None => array.clone(),
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(array).collect(), &options)?)
 }
 
 /// The verdict of a measure, from its condition's value and, unless it is private, the value observed.

@@ -5,6 +5,7 @@
 mod batch;
 mod drift;
 mod inspect;
+mod pattern;
 mod rules;
 mod table;
 

@@ -10,13 +10,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::{eq, gt, lt};
 use arrow::datatypes::{DataType, Float64Type};
-use regex::bytes::Regex;
 use tidegate_core::words::suggest;
 use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform};
 use tidegate_project::{Check, Literal, Problem, Scalar, Test};
 use tidegate_store::Lot;
 use tidegate_store::keys::{Index, present, whole};
 
+use super::pattern::Pattern;
 use crate::intake::{is_true, moments};
 use crate::job::{Condition, Job, column, need_all};
 use crate::{Error, Result};
@@ -40,7 +40,7 @@ pub(crate) enum RowTest {
         is_least: bool,
     },
     Among(ArrayRef),
-    Matches(Regex),
+    Matches(Pattern),
     Holds(Condition),
     /// A step's row must lie in the partition that was being built.
     InSlice(Calendar),
@@ -86,8 +86,8 @@ impl<'a> Rule<'a> {
                 (format!("have a `{name}` that is not among those allowed"), RowTest::Among(values))
             }
             Test::Pattern(_, pattern) => {
-                let regex = Regex::new(&format!("^(?:{pattern})$")).map_err(|error| Error::wrong(error.to_string()))?;
-                (format!("have a `{name}` that does not match its pattern"), RowTest::Matches(regex))
+                let pattern = Pattern::new(pattern).map_err(|error| Error::wrong(error.to_string()))?;
+                (format!("have a `{name}` that does not match its pattern"), RowTest::Matches(pattern))
             }
             _ => return Ok(None),
         };
@@ -108,7 +108,7 @@ impl<'a> Rule<'a> {
                 of_values(if *is_least { lt(&values, bound)? } else { gt(&values, bound)? }.into_parts().0)
             }
             RowTest::Among(allowed) => of_values(!&among(&comparable(&arrays[0]), allowed)?),
-            RowTest::Matches(regex) => of_values(mismatches(cast(&arrays[0], &DataType::Utf8)?.as_string(), regex)),
+            RowTest::Matches(pattern) => of_values(!&pattern.matches(cast(&arrays[0], &DataType::Utf8)?.as_string())),
             RowTest::Holds(condition) => {
                 let answers = condition
                     .evaluate(batch)
@@ -149,12 +149,6 @@ fn among(values: &ArrayRef, allowed: &ArrayRef) -> Result<BooleanBuffer> {
         .iter()
         .for_each(|(row, _)| found[*row as usize] = true);
     Ok(found.into())
-}
-
-fn mismatches(texts: &StringArray, regex: &Regex) -> BooleanBuffer {
-    // A clone has a cache of its own, so threads do not contend for one.
-    let regex = regex.clone();
-    remembering(texts, |text| !regex.is_match(text.as_bytes()))
 }
 
 /// Short texts are mostly codes and categories, so each is judged once and then looked up as a number.

@@ -116,10 +116,12 @@ pub(super) fn hold(
             }
         }
         gain if gain > 0.0 => "better than",
+        gain if -gain <= MARGIN => "slightly worse than",
         _ => "worse than",
     };
     let (columns, row) = as_row(&contest.challenger_metrics, &contest.champion_metrics)?;
-    let mut unmet = (promote_if.is_empty() && old - new > MARGIN.max(2.0 * spread)).then(|| "clearly so".to_owned());
+    let mut unmet =
+        (promote_if.is_empty() && old - new > MARGIN.max(spread)).then(|| "it must not be clearly worse".to_owned());
     for sql in promote_if {
         if !is_true(&job.condition(sql, &columns, job.bindings)?.evaluate(&row)?).value(0) {
             unmet.get_or_insert_with(|| format!("`{}` does not hold", sql.text));

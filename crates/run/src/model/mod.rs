@@ -60,7 +60,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
         (Digest::of(&(made, &card.settings, card.data[0].fingerprint, &card.by_seed)), card.metrics.clone());
     (report.rows_in, report.seeds, report.notices) =
         (card.train_rows + card.test_rows, card.settings.seeds.clone(), card.warnings.clone());
-    (report.metrics, report.spread) = (card.metrics.clone(), card.spread.clone());
+    (report.metrics, report.spread, head.spread) = (card.metrics.clone(), card.spread.clone(), card.spread.clone());
     if !gate.conclude(&job.asset.name, head.fingerprint, BTreeSet::new(), check_metrics(job, &head.metrics)?) {
         return stop(job, &stage, gate, report);
     }
@@ -85,7 +85,13 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
             &serde_json::to_vec(&(&version.card, &version.method)).map_err(Error::compute)?,
         )?;
     }
-    let origins = version.card.settings.inputs.iter().map(|input| (model.from.value.clone(), input.clone()));
+    let origins = version
+        .card
+        .settings
+        .inputs
+        .iter()
+        .chain([&version.card.settings.label])
+        .map(|input| (model.from.value.clone(), input.clone()));
     ledger.notes.lineage = BTreeMap::from([(PREDICTION.to_owned(), origins.collect())]);
     publish_other(job, &stage, gate, ledger, head, report)
 }
@@ -247,7 +253,9 @@ fn recipe(job: &Job, model: &Model, columns: &[Column]) -> Result<Recipe> {
     if barred.is_empty() {
         return Ok(recipe);
     }
-    let hint = "take it out of `inputs`, or list it under `allow_pii`".to_owned();
+    let hint =
+        "take it out of `inputs`, list it under `allow_pii`, or if it gives nothing away, set `pii: false` on it"
+            .to_owned();
     Err(Problem::new(format!("the input {} is `pii`, or is made from a column that is", quoted(barred)))
         .hint(hint)
         .into())
