@@ -67,6 +67,10 @@ impl ExprPlanner for Planner {
     }
 }
 
+pub(crate) fn multiply(left: Expr, right: Expr) -> Expr {
+    Operation::Multiply.call(left, right)
+}
+
 fn divides(expression: &Expr) -> bool {
     let is_division = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name().starts_with("divide") && call.args[1].any_column_refs());
     expression.exists(|part| Ok(is_division(part))).unwrap_or(false)
