@@ -3,6 +3,7 @@
 
 mod batches;
 mod faults;
+mod fingerprints;
 mod ordinary;
 mod privacy;
 mod profiler;

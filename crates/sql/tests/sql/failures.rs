@@ -1,0 +1,140 @@
+//! A store that fails each write in turn, and writers that race.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use tidegate_core::Duration;
+use tidegate_store::{RunStatus, upkeep};
+
+use crate::site::{Fault, Site, daily, passed};
+
+const ORDERS: &str = "source: { files: data/*.csv }\nkey: id\nupsert: { order_by: seq, delete_when: amount = 0 }";
+
+/// An upserted source, a partitioned step and a whole one, with two loads behind them and a third waiting.
+fn shop() -> Site {
+    let by_day = daily("day", "", "select day, amount from orders where day >= $start and day < $end");
+    let total = "select sum(amount) as total from by_day";
+    let site =
+        Site::with(&[("assets/orders.yaml", ORDERS), ("assets/by_day.sql", &by_day), ("assets/total.sql", total)]);
+    let loads = [
+        "1,1,2026-03-01,10\n2,1,2026-03-01,20",
+        "3,1,2026-03-02,30",
+        "1,2,2026-03-02,15\n2,2,2026-03-01,0\n4,1,2026-03-02,7",
+    ];
+    for (number, rows) in loads.iter().enumerate() {
+        if number > 0 {
+            site.run();
+        }
+        site.write(&format!("data/{number}.csv"), format!("id,seq,day,amount\n{rows}\n"));
+    }
+    site
+}
+
+/// Fails each write of `command` in each way. A reader must see every table as it was before or after, and doing it
+/// again must end as if nothing had gone wrong. `command` says whether it succeeded.
+fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
+    let (before, undisturbed) = (start.fingerprints(), start.copy(|_| true));
+    assert!(command(&undisturbed));
+    let (after, writes) = (undisturbed.fingerprints(), undisturbed.disk.writes.load(SeqCst));
+    assert!(writes >= 3);
+    let outline = |site: &Site| {
+        let store = site.store();
+        let of = |asset: &String| {
+            (store.head(asset).version, store.head(asset).content, store.ledger(asset).unwrap().files.len())
+        };
+        store.assets().iter().map(of).collect::<Vec<_>>()
+    };
+    let data_files = |site: &Site| {
+        site.collect(Duration(0)).unwrap();
+        site.files(".tidegate/default/tables").len() + site.files(".tidegate/default/side").len()
+    };
+    let expected = (outline(&undisturbed), data_files(&undisturbed));
+    for fault in (0..writes).flat_map(|at| [Fault::Before, Fault::After, Fault::Full, Fault::Dead].map(|how| (at, how)))
+    {
+        let mut site = start.copy(|_| true);
+        site.fail(Some(fault));
+        let succeeded = command(&site);
+        site.fail(None);
+
+        let seen = site.fingerprints();
+        assert!(!succeeded || seen == after, "{fault:?} was not reported");
+        assert!(before.keys().all(|asset| seen.contains_key(asset)), "{fault:?}");
+        for (asset, fingerprint) in &seen {
+            assert!([before.get(asset), after.get(asset)].contains(&Some(fingerprint)), "{fault:?}: `{asset}`");
+        }
+        // `verify` would mend the Delta logs, which is for the next command to do.
+        let reader = site.copy(|_| true);
+        assert_eq!(upkeep::verify(&reader.store()).unwrap().problems, [""; 0], "{fault:?}");
+
+        assert!(command(&site), "{fault:?}");
+        site.store().settle().unwrap();
+        site.verify();
+        assert_eq!((outline(&site), data_files(&site)), expected, "{fault:?}");
+    }
+}
+
+fn run(site: &Site) -> bool {
+    site.try_run().is_ok_and(|run| run.status == RunStatus::Passed)
+}
+
+#[test]
+fn a_first_run_survives_any_failed_write() {
+    fail_each_write(&shop().afresh(), run);
+}
+
+#[test]
+fn a_later_run_survives_any_failed_write() {
+    fail_each_write(&shop(), run);
+}
+
+#[test]
+fn compaction_survives_any_failed_write() {
+    fail_each_write(&shop(), |site| site.compact().is_ok());
+}
+
+#[test]
+fn gc_survives_any_failed_write() {
+    let site = shop();
+    site.run();
+    fail_each_write(&site, |site| site.collect(Duration(0)).is_ok());
+}
+
+#[test]
+fn of_two_writers_without_a_lease_only_one_publishes() {
+    let site = shop();
+    let (first, second) = (site.store(), site.store());
+    let run = |store| site.runner(store, |runner| runner.run(&[], false));
+    passed(run(&first));
+    let published = site.fingerprints();
+    site.write("data/9.csv", "id,seq,day,amount\n9,1,2026-03-01,100\n");
+    assert!(matches!(run(&second), Err(tidegate_run::Error::Store(tidegate_store::Error::Conflict))));
+    assert_eq!((site.fingerprints(), site.store().last_entry()), (published, first.last_entry()));
+    site.run();
+    assert_eq!(site.query("select total from total"), ["152"]);
+    site.verify();
+}
+
+#[test]
+fn writers_that_race_lose_and_double_nothing() {
+    let site = shop();
+    let stores = [site.store(), site.store(), site.store()];
+    let wins = std::thread::scope(|scope| {
+        let runs = stores.each_ref().map(|store| scope.spawn(|| site.runner(store, |runner| runner.run(&[], false))));
+        runs.map(|run| run.join().unwrap().is_ok())
+    });
+    assert_eq!(wins.iter().filter(|won| **won).count(), 1);
+    assert_eq!(site.query("select total from total"), ["52"]);
+    site.verify();
+}
+
+#[test]
+fn gc_and_a_writer_cannot_both_go_ahead() {
+    let site = shop();
+    let collector = site.store();
+    site.run();
+    // To the collector's view, the files of that run are litter.
+    assert!(matches!(upkeep::collect(&collector, Duration(0), false), Err(tidegate_store::Error::Conflict)));
+    let writer = site.store();
+    assert!(site.collect(Duration(0)).unwrap() > 0);
+    assert!(site.runner(&writer, |runner| runner.run(&[], true)).is_err());
+    site.verify();
+}
