@@ -206,6 +206,13 @@ impl Check {
         };
         let whole_table = scope.map_or(Ok(false), |scope| scope.choice(&[("batch", false), ("table", true)]))?;
         let name = name.unwrap_or_else(|| expression.sql.text.clone());
+        if expression.has_aggregate() && expression.has_bare_column() && !of_metrics {
+            let hint = "to compare each row with an aggregate, compute both in a step".to_owned();
+            return Err(node
+                .line
+                .problem("a check looks at each row or at aggregates of the batch, and this does both")
+                .hint(hint));
+        }
         let test = if of_metrics || expression.has_aggregate() {
             let (observed, expected) = expression.sides();
             Test::Measure { expect: expression.sql, observed, expected, whole_table }

@@ -122,6 +122,14 @@ impl Project {
         })
     }
 
+    /// Whether a file of this asset's name is there, even if it has not been read or cannot be.
+    pub fn has_file_for(&self, asset: &str) -> bool {
+        let is_its = |file: &String| {
+            Path::new(file).file_stem().is_some_and(|stem| stem.to_string_lossy().to_lowercase() == asset)
+        };
+        files_under(&self.root, "assets").map_or(true, |files| files.iter().any(is_its))
+    }
+
     /// These assets and all that they need, upstream first. With no names, every asset.
     pub fn select(&self, names: &[String]) -> Result<Vec<&Asset>> {
         let mut wanted: BTreeSet<String> =

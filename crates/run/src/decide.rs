@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tidegate_core::{Calendar, Digest, Duration, Every, Instant};
 use tidegate_project::sql::Shelf;
-use tidegate_project::{Asset, Check, Kind, NewColumns, Project, Test};
+use tidegate_project::{Asset, Check, Kind, NewColumns, Origin, Project, Source, Test};
 use tidegate_store::{Basis, Head, Seen};
 
 pub(crate) type Heads<'a> = &'a dyn Fn(&str) -> Arc<Head>;
@@ -70,6 +70,9 @@ pub(crate) fn wanted(project: &Project, asset: &Asset, heads: Heads, extent: Opt
             .map(|input| (input.value.to_string(), seen(&input.value.name, input.value.shelf)))
             .collect(),
         extent: match kind {
+            Kind::Source(Source { origin: Origin::Files { gone, .. }, .. }) => {
+                extent.map(|files| Digest::of(&(files, gone)))
+            }
             Kind::Source(_) => extent,
             _ => Some(Digest::of(&(loading.partition.as_ref().map(|partition| partition.start), loading.keep_history))),
         },

@@ -14,7 +14,7 @@ use tidegate_temporal::{Backdated, Events, Group, Revisions, Value};
 use crate::engine::Formula;
 use crate::gate::{Gate, Inspector, refusal, verdict};
 use crate::job::{Job, need_all, need_time};
-use crate::private::{Lineage, private_columns};
+use crate::private::{CHOSEN_BY, Lineage, private_columns};
 use crate::publish::publish_other;
 use crate::source::upsert_rule;
 use crate::{Error, Result};
@@ -157,7 +157,14 @@ impl<'a> Bound<'a> {
                 .map(|column| (self.table.name.clone(), column.name.clone()))
                 .collect()
         };
-        self.values.iter().map(|value| value.name.clone()).zip(self.group.values.iter().map(origins)).collect()
+        let choosing = self
+            .entity
+            .iter()
+            .chain([&self.time])
+            .chain(&self.known_at)
+            .map(|column| (self.table.name.clone(), column.name.clone()));
+        let values = self.values.iter().map(|value| value.name.clone()).zip(self.group.values.iter().map(origins));
+        values.chain([(CHOSEN_BY.to_owned(), choosing.collect())]).collect()
     }
 
     /// With no `known_at`, a correction would be seen from before it was made.
@@ -188,7 +195,7 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
     let (mut ledger, private) = ((*job.ledger()?).clone(), BTreeSet::new());
     let mut gate = Gate::new(job, &[], &private, &ledger)?;
     if bound.known_at.is_none() && !bound.past.is_empty() {
-        gate.conclude(&bound.table.name, Digest(0), BTreeSet::new(), vec![bound.check_revisions()?]);
+        gate.conclude(&bound.table.name, Digest(0), Default::default(), vec![bound.check_revisions()?]);
     }
     ledger.notes.lineage = bound.lineage();
     let (basis, contents) = (job.wanted, job.wanted.inputs.values().map(|seen| seen.content).collect::<Vec<_>>());

@@ -9,6 +9,7 @@ use tidegate_store::Store;
 
 use crate::Result;
 use crate::model::registry::versions;
+use crate::private::{CHOSEN_BY, Lineage};
 
 /// An asset and one of its columns.
 type Named = (String, String);
@@ -35,10 +36,14 @@ pub(crate) fn ancestry(store: &Store, columns: impl Iterator<Item = Named>) -> R
     let (mut found, mut next) = (BTreeSet::new(), Vec::from_iter(columns));
     while let Some(column) = next.pop() {
         if found.insert(column.clone()) {
-            next.extend(store.ledger(&column.0)?.notes.lineage.get(&column.1).into_iter().flatten().cloned());
+            next.extend(origins(&store.ledger(&column.0)?.notes.lineage, &column.1).cloned());
         }
     }
     Ok(found)
+}
+
+fn origins<'a>(lineage: &'a Lineage, column: &str) -> impl Iterator<Item = &'a Named> + use<'a> {
+    [lineage.get(column), lineage.get(CHOSEN_BY)].into_iter().flatten().flatten()
 }
 
 /// `name` is an asset, `ASSET.COLUMN`, or a feature's name alone.
@@ -66,16 +71,25 @@ pub fn trace(project: &Project, store: &Store, name: &str) -> Result<Traced> {
             links.extend(other.inputs().into_iter().map(|input| (other.name.clone(), input.value.name)));
             continue;
         }
-        for (made, origins) in &store.ledger(&other.name)?.notes.lineage {
+        let lineage = &store.ledger(&other.name)?.notes.lineage;
+        for made in lineage.keys().filter(|made| *made != CHOSEN_BY) {
             links.extend(
-                origins.iter().map(|(table, column)| (format!("{}.{made}", other.name), format!("{table}.{column}"))),
+                origins(lineage, made)
+                    .map(|(table, column)| (format!("{}.{made}", other.name), format!("{table}.{column}"))),
             );
         }
     }
     if let Some(column) = column {
         let ledger = store.ledger(&asset.name)?;
-        let known =
-            || ledger.columns.iter().map(|column| &column.name).chain(ledger.notes.lineage.keys()).map(String::as_str);
+        let known = || {
+            ledger
+                .columns
+                .iter()
+                .map(|column| &column.name)
+                .chain(ledger.notes.lineage.keys())
+                .map(String::as_str)
+                .filter(|name| *name != CHOSEN_BY)
+        };
         if known().all(|known| known != column) {
             let hint = suggest(column, known().collect::<BTreeSet<_>>())
                 .unwrap_or_else(|| "columns are known once `tidegate run` has built the asset".to_owned());

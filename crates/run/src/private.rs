@@ -11,6 +11,9 @@ use crate::Result;
 /// For each column, the columns of other assets that it is made from.
 pub(crate) type Lineage = BTreeMap<String, BTreeSet<(String, String)>>;
 
+/// In a feature group's lineage: the columns that choose each value's rows, and whose values are in none.
+pub(crate) const CHOSEN_BY: &str = "";
+
 /// Of a published asset.
 pub fn private_columns(project: &Project, store: &Store, asset: &Asset) -> Result<BTreeSet<String>> {
     private_given(project, store, asset, &store.ledger(&asset.name)?.notes.lineage)

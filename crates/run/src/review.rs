@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use tidegate_core::words::{quoted, suggest};
 use tidegate_project::{Problem, Project};
 use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
@@ -40,10 +41,10 @@ pub fn review(
                     .hint("correct the data or the check, or use `tidegate accept`".to_owned())
                     .into());
             }
-            (Decision::Rejected, _) => ledger.reviews.extend(parts.iter().map(|part| (*part, Ruling::Rejected))),
+            (Decision::Rejected, _) => ledger.reviews.extend(parts.keys().map(|part| (*part, Ruling::Rejected))),
             (_, Some(check)) => {
                 let message =
-                    format!("{batch} cannot be accepted: it failed `{check}`, which no decision can put right");
+                    format!("`{batch}` cannot be accepted: it failed `{check}`, which no decision can put right");
                 return Err(Problem::new(message)
                     .hint(format!("correct it, or set it aside with `tidegate reject {asset}`"))
                     .into());
@@ -60,7 +61,10 @@ pub fn review(
         }
     }
     let who = self::who(runner.project, who);
-    let batches = chosen.into_iter().map(|stopped| stopped.batch).collect();
+    let named = |stopped: Stopped| {
+        if decision == Decision::Rejected { stopped.parts.into_values().collect() } else { vec![stopped.batch] }
+    };
+    let batches = chosen.into_iter().flat_map(named).sorted().dedup().collect();
     let review = Review { asset: asset.clone(), decision, batches, who, when: store.now(), reason: reason.to_owned() };
     store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), (*head).clone(), ledger)?;
     Ok(review)

@@ -9,7 +9,7 @@ use arrow::datatypes::Float64Type;
 use arrow::util::display::array_value_to_string;
 use serde::Serialize;
 use serde_json::json;
-use tidegate_core::{Calendar, Clock, Column, Type, Zone, conform};
+use tidegate_core::{Calendar, Clock, Column, Instant, Type, Zone, conform};
 use tidegate_project::{Asset, Contract, Drift, Kind, Loading, Problem, Project, Row, StepTest, Test};
 use tidegate_store::{Folder, Holding, Outcome, Store};
 
@@ -35,11 +35,19 @@ pub struct Tested {
 }
 
 impl Runner<'_> {
+    /// A mistake in one test fails that test, and no other.
     pub fn test(&self, test: &StepTest) -> Result<Tested> {
         let tested =
-            Tested { name: test.name.clone(), file: test.file.clone(), line: test.line.0, ..Tested::default() };
+            || Tested { name: test.name.clone(), file: test.file.clone(), line: test.line.0, ..Tested::default() };
+        match self.try_test(test, tested()) {
+            Err(Error::Wrong(problem)) => Ok(Tested { error: Some(problem.to_string()), ..tested() }),
+            other => other,
+        }
+    }
+
+    fn try_test(&self, test: &StepTest, tested: Tested) -> Result<Tested> {
         let scratch = tempfile::tempdir().map_err(Error::compute)?;
-        let (project, target, as_of) = self.arrange(test, scratch.path()).map_err(|error| place(error, test))?;
+        let (project, target, as_of) = self.arrange(test, scratch.path())?;
         let store = Store::open(Arc::new(Folder(scratch.path().join("store"))), Clock::system())?;
         let run =
             Runner { project: &project, store: &store, observer: &(), cancel: self.cancel.clone(), as_of, ..*self }
@@ -62,8 +70,7 @@ impl Runner<'_> {
         let columns = names
             .iter()
             .map(|name| need(&ledger.columns, name, "expect", &test.asset).cloned())
-            .collect::<Result<Vec<_>>>()
-            .map_err(|error| place(error, test))?;
+            .collect::<Result<Vec<_>>>()?;
         let columns = if names.is_empty() { ledger.columns.clone() } else { columns };
         let mut unexpected = Vec::new();
         for batch in store.read(&ledger.pieces(&[Holding::Table]), &columns)? {
@@ -86,7 +93,7 @@ impl Runner<'_> {
     }
 
     /// The project with the given tables as sources of their rows, the asset to build, and the time.
-    fn arrange(&self, test: &StepTest, scratch: &Path) -> Result<(Project, String, tidegate_core::Instant)> {
+    fn arrange(&self, test: &StepTest, scratch: &Path) -> Result<(Project, String, Instant)> {
         let mut project = Project { vars: test.vars.clone(), ..self.project.clone() };
         let (mut target, mut as_of) = (test.asset.clone(), test.as_of.unwrap_or(self.as_of));
         for asset in project.assets.values_mut() {
@@ -111,6 +118,13 @@ impl Runner<'_> {
         for (name, rows) in &test.given {
             let asset = &project.assets[name];
             let mut known: Vec<Column> = self.store.ledger(name)?.columns.clone();
+            for column in rows
+                .iter()
+                .flat_map(Row::keys)
+                .filter(|column| !known.is_empty() && asset.contract.facts(column).is_none())
+            {
+                need(&known, column, "given", name)?;
+            }
             known.retain(|column| asset.contract.facts(&column.name).is_none_or(|facts| facts.declared.kind.is_none()));
             known.extend(
                 asset
@@ -205,15 +219,10 @@ fn cell(array: &ArrayRef, row: usize) -> Result<Option<String>> {
 /// The expected cell, spelt as the column's own are. One that is not of its type stays as it was written.
 fn expected(row: &Row, name: &str, about: &Column, zone: Zone) -> Option<String> {
     let written = row.get(name)?.as_ref()?.to_string();
+    if let Some(instant) = Instant::parse(&written, zone).ok().filter(|_| about.kind == Type::Timestamp) {
+        return Some(instant.to_string());
+    }
     let whole = written.strip_suffix(".0").filter(|_| about.kind == Type::Int).unwrap_or(&written);
     let typed = conform(&(Arc::new(StringArray::from(vec![whole])) as ArrayRef), &about.kind, zone).ok();
     typed.and_then(|typed| cell(&typed, 0).ok()?).or(Some(written))
-}
-
-fn place(error: Error, test: &StepTest) -> Error {
-    if let Error::Wrong(problem) = error {
-        Problem { line: Some(test.line.0), ..problem }.in_file(&test.file).into()
-    } else {
-        error
-    }
 }

@@ -55,7 +55,7 @@ pub(crate) fn find(store: &Store, name: &TableName, at: Option<Instant>) -> Resu
     let Some((then, ledger)) = store.past(asset, moment)? else {
         return Err(match moment {
             Moment::Version(version) => Problem::new(format!("`{asset}` has no version {version}"))
-                .hint(format!("its versions are 1 to {}", head.version)),
+                .hint(format!("the latest is {}", head.version)),
             Moment::Time(time) => Problem::new(format!("`{asset}` had not been published at {time}")),
         }
         .into());

@@ -30,6 +30,10 @@ pub(crate) fn explain(error: DataFusionError) -> Error {
         DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => Problem::new(plain(message)),
         DataFusionError::SQL(cause, _) => Problem::new(cause.to_string()),
         DataFusionError::ArrowError(cause, _) => return computing(cause),
+        cause @ (DataFusionError::ParquetError(_) | DataFusionError::ObjectStore(_)) => {
+            let summary = "a file of the store cannot be read; `tidegate verify` says which, and `tidegate run --force` builds its table again".to_owned();
+            return Error::Compute { detail: Some(format!("{summary}\n{cause}")), summary };
+        }
         DataFusionError::Execution(message) => return Error::compute(message),
         other => return Error::compute(other.strip_backtrace()),
     };
@@ -49,14 +53,24 @@ pub(crate) fn computing(error: &ArrowError) -> Error {
                 summary,
             }
         }
-        ArrowError::CastError(message) | ArrowError::ParseError(message) => Error::compute(message),
+        ArrowError::CastError(message) | ArrowError::ParseError(message) => Error::compute(plain(message)),
         other => Error::compute(other),
     }
 }
 
-/// Without DataFusion's request for a bug report, or its long lists of candidate signatures.
+/// Without DataFusion's request for a bug report, or its long lists of candidate signatures, and with types as a project names them.
 fn plain(message: &str) -> String {
     let ends = ["\n\tCandidate", "\nThis issue was likely caused", " No function matches"];
     let end = ends.iter().filter_map(|end| message.find(end)).filter(|end| *end > 0).min().unwrap_or(message.len());
-    message[..end].replace('\n', " ").replace("Internal error: ", "").replace("Error during planning: ", "")
+    let words = [
+        ("\n", " "),
+        ("Internal error: ", ""),
+        ("Error during planning: ", ""),
+        ("Int64", "int"),
+        ("Float64", "float"),
+        ("Utf8", "text"),
+        ("Date32", "date"),
+        ("Boolean", "bool"),
+    ];
+    words.iter().fold(message[..end].to_owned(), |message, (theirs, ours)| message.replace(theirs, ours))
 }

@@ -26,6 +26,8 @@ pub(crate) fn rewrite(sql: &mut impl VisitMut, bindings: &Bindings, zone: Zone, 
             }
             Expr::Function(function) => {
                 match (function.name.to_string().to_lowercase().as_str(), &mut function.args, counts) {
+                    // The parser takes this common name of a column for a function.
+                    ("user", FunctionArguments::None, _) => *expression = Expr::Identifier(Ident::new("user")),
                     ("rows_in", _, Some(counts)) => {
                         *expression = constant(Value::Number(counts.rows_in.to_string(), false))
                     }

@@ -29,6 +29,12 @@ impl FunctionRewrite for Local {
                 let micros = crate::arithmetic::multiply(seconds.clone(), lit(1_000_000_i64));
                 return Ok(Transformed::yes(cast(micros, self.0.clone())));
             }
+            Expr::ScalarFunction(call)
+                if let ("to_unixtime", [day]) = (call.name(), &call.args[..])
+                    && kind(day) == DataType::Date32 =>
+            {
+                return expression.map_children(|day| Ok(Transformed::yes(cast(day, self.0.clone()))));
+            }
             Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => {}
             Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) | Expr::Case(_) => {}
             _ => return Ok(Transformed::no(expression)),

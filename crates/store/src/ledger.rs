@@ -252,8 +252,8 @@ pub struct Stopped {
     pub failed: BTreeSet<String>,
     /// The failed check that no person can waive, if there is one.
     pub final_check: Option<String>,
-    /// What to set aside if it is rejected.
-    pub parts: BTreeSet<Digest>,
+    /// What to set aside if it is rejected, with the name of each.
+    pub parts: BTreeMap<Digest, String>,
 }
 
 /// The difference between two ledgers. In the maps, null is a removal.

@@ -172,6 +172,16 @@ pub enum Decision {
     RolledBack,
 }
 
+impl Review {
+    /// "data/3.csv of `orders`".
+    pub fn subject(&self) -> String {
+        match self.batches.as_slice() {
+            [only] if *only == self.asset => format!("`{only}`"),
+            batches => format!("{} of `{}`", batches.join(", "), self.asset),
+        }
+    }
+}
+
 impl Status {
     /// Whether assets downstream may be built.
     pub fn is_settled(self) -> bool {

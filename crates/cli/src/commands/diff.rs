@@ -34,7 +34,7 @@ fn words(diff: &Diff) -> String {
         number(diff.removed),
         number(diff.unchanged)
     );
-    let columns = std::iter::once(output::heading(&["column", "type", "changed", "missing", "values"]))
+    let columns = std::iter::once(output::heading(&["column", "type", "changed", "missing", "values, from a sample"]))
         .chain(diff.columns.iter().map(column));
     format!("{title}\n{rows}\n\n{}", output::columns(columns))
 }
@@ -50,7 +50,12 @@ fn column(column: &ColumnDiff) -> (Style, Vec<String>) {
     let values = |side: &Described| {
         let summary = side.summary.as_ref()?;
         let spread = || {
-            Some(format!("median {} ({} to {})", figure(summary.median?), figure(summary.p10?), figure(summary.p90?)))
+            Some(format!(
+                "median {} (p10 {}, p90 {})",
+                figure(summary.median?),
+                figure(summary.p10?),
+                figure(summary.p90?)
+            ))
         };
         spread().or_else(|| {
             (!summary.top.is_empty()).then(|| {

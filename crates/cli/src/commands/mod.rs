@@ -16,13 +16,14 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use tidegate_core::Column;
+use tidegate_project::sql::{Query, Shelf};
 use tidegate_project::{Env, Problem};
 use tidegate_run::Runner;
 use tidegate_store::Decision;
 
 use crate::arguments::{Arguments, Command, Features, Format, Global};
 use crate::failure::{Exit, Result};
-use crate::output;
+use crate::output::{self, Message};
 use crate::workspace::{Needs, Workspace, instant};
 
 pub fn run(Arguments { command, global }: &Arguments) -> Result {
@@ -65,6 +66,14 @@ fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Opti
     let workspace = Workspace::read(global.project(Needs::Settings, env)?)?;
     let at = instant(&workspace.project, at)?;
     let (columns, batches) = tidegate_run::query(&workspace.runner(at, &()), sql, at)?;
+    for table in
+        Query::question(sql)?.tables.iter().map(|table| &table.value).filter(|table| table.shelf != Shelf::Meta)
+    {
+        if !workspace.project.has_file_for(&table.name) {
+            Message::notice(format!("`{}` is no longer an asset of the project, so no run updates it", table.name))
+                .say();
+        }
+    }
     output::rows::write(&columns, batches, format, workspace.project.zone)?;
     Ok(Exit::Fine)
 }

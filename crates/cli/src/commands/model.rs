@@ -123,7 +123,7 @@ fn card(Listed { name, version, fingerprint, champion, served, card }: &Listed) 
                     .collect(),
             ),
         ),
-        ("promotion", card.contest.as_ref().map(|contest| contest.verdict.clone())),
+        ("when new", card.contest.as_ref().map(|contest| contest.verdict.clone())),
         ("warnings", Some(card.warnings.join("; "))),
         ("code", Some(format!("{}, {}", card.file, card.code.short()))),
         ("commit", card.git_commit.as_ref().map(|commit| super::records::commit(commit, card.git_dirty))),

@@ -67,7 +67,13 @@ fn line(past: &Past) -> (Style, Vec<String>) {
 }
 
 fn decided(review: &Review) -> String {
-    format!("{} of {} by {}: {}", review.batches.join(", "), review.asset, review.who, review.reason)
+    format!(
+        "{} by {}{}{}",
+        review.subject(),
+        review.who,
+        if review.reason.is_empty() { "" } else { ": " },
+        review.reason
+    )
 }
 
 pub fn show(global: &Global, env: &Env, what: Option<&str>) -> Result {

@@ -21,12 +21,7 @@ pub fn review(
     let review = tidegate_run::review(&workspace.runner(None, &()), asset, decision, batches, reason, who.by.clone())?;
     let next = if is_rejected { "carries on without it" } else { "publishes it" };
     output::either(global.json, &review, |review| {
-        printable(&format!(
-            "{decision} {} of `{}` as {}; the next run {next}",
-            review.batches.join(", "),
-            review.asset,
-            review.who
-        ))
+        printable(&format!("{} {decision} {}; the next run {next}", review.who, review.subject()))
     });
     Ok(Exit::Fine)
 }

@@ -51,6 +51,12 @@ pub fn verify(global: &Global, env: &Env) -> Result {
     let workspace = Workspace::write(global.project(Needs::Settings, env)?, "verify")?;
     let verified = upkeep::verify(&workspace.store)?;
     verified.problems.iter().for_each(|problem| Message::error(problem).say());
+    if !verified.problems.is_empty() {
+        Message::notice(
+            "restore these from a backup, or build a damaged table again with `tidegate run ASSET --force`",
+        )
+        .say();
+    }
     output::either(global.json, &verified, |verified| {
         let found = if verified.problems.is_empty() {
             "all is whole".to_owned()

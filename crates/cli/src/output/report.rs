@@ -54,7 +54,7 @@ fn facts(build: &Build) -> Vec<String> {
         }
     });
     facts.extend(build.dropped.iter().map(|(reason, rows)| format!("{} {reason}", number(*rows))));
-    facts.extend(["auc", "rmse"].iter().filter_map(|name| metric(name, &build.metrics, &build.spread)));
+    facts.extend(["auc", "r2"].iter().filter_map(|name| metric(name, &build.metrics, &build.spread)));
     facts.extend(build.promotion.clone().or_else(|| {
         build
             .champion
@@ -173,7 +173,10 @@ fn stop(build: &Build, setting: &Setting) -> Message {
                 counted(build.rejected, "row")
             )
         }));
-        let is_batch = |check: &&Checked| check.batch != *name || build.rows_in > 0 && build.metrics.is_empty();
+        // A rule that could not be applied has observed nothing, and setting data aside would not mend it.
+        let is_batch = |check: &&Checked| {
+            (check.batch != *name || build.rows_in > 0) && !(check.is_final && check.observed.is_null())
+        };
         let choices = [
             failed
                 .iter()
@@ -182,9 +185,8 @@ fn stop(build: &Build, setting: &Setting) -> Message {
             (build.rows.is_some() && failed.iter().any(is_batch))
                 .then(|| format!("`tidegate reject {name} --reason …` sets it aside")),
         ];
-        hints.push(
-            std::iter::once("correct it and run again".to_owned()).chain(choices.into_iter().flatten()).join("; or "),
-        );
+        let choices = choices.into_iter().flatten().join("; ");
+        hints.extend((!choices.is_empty()).then(|| format!("if it cannot be corrected: {choices}")));
     }
     message.lines((more > 0).then(rest)).lines(consequence(build, setting)).hints(hints)
 }

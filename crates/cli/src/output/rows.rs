@@ -5,8 +5,9 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::Field;
 use arrow::error::ArrowError;
-use arrow::json::writer::JsonArray;
+use arrow::json::writer::{EncoderOptions, JsonArray, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{Cell, CellAlignment, Table};
 use parquet::arrow::ArrowWriter;
@@ -87,12 +88,17 @@ fn csv(columns: &[Column], rows: Rows, out: &mut Pipe) -> Result<()> {
         Ok(match array.as_string_opt::<i32>() {
             Some(texts) => Arc::new(texts.iter().map(|text| text.map(inert)).collect::<StringArray>()),
             None if array.data_type().is_nested() => {
-                let shown = ArrayFormatter::try_new(array, &FormatOptions::new())?;
-                Arc::new(
-                    (0..array.len())
-                        .map(|row| array.is_valid(row).then(|| shown.value(row).to_string()))
-                        .collect::<StringArray>(),
-                )
+                let (field, options) = (
+                    Arc::new(Field::new("", array.data_type().clone(), true)),
+                    EncoderOptions::default().with_explicit_nulls(true),
+                );
+                let mut encoder = make_encoder(&field, array, &options)?;
+                let mut json = |row| {
+                    let mut bytes = Vec::new();
+                    encoder.encode(row, &mut bytes);
+                    String::from_utf8_lossy(&bytes).into_owned()
+                };
+                Arc::new((0..array.len()).map(|row| array.is_valid(row).then(|| json(row))).collect::<StringArray>())
             }
             None => array.clone(),
         })
@@ -138,7 +144,7 @@ fn table(columns: &[Column], rows: Rows, out: &mut Pipe) -> Result<()> {
         count += batch.num_rows();
     }
     for (shown, column) in table.column_iter_mut().zip(columns) {
-        shown.set_padding((0, 1)).set_cell_alignment(if column.kind.is_number() {
+        shown.set_padding((0, 2)).set_cell_alignment(if column.kind.is_number() {
             CellAlignment::Right
         } else {
             CellAlignment::Left
@@ -149,7 +155,8 @@ fn table(columns: &[Column], rows: Rows, out: &mut Pipe) -> Result<()> {
     } else {
         String::new()
     };
-    writeln!(out, "{}\n({}{cut})", table.trim_fmt(), counted(count as u64, "row")).map_err(failed)
+    writeln!(out, "{}\n({}{cut})", table.trim_fmt().replacen("--\n", "\n", 1), counted(count as u64, "row"))
+        .map_err(failed)
 }
 
 /// A join can give two columns one name, and JSON would then lose the first.

@@ -79,6 +79,18 @@ impl Expression {
         holds(&self.tree, is_aggregate)
     }
 
+    /// Whether it names a column outside every aggregate.
+    pub(crate) fn has_bare_column(&self) -> bool {
+        let mut tree = self.tree.clone();
+        let _ = ast::visit_expressions_mut(&mut tree, |part| {
+            if is_aggregate(part) {
+                *part = Expr::value(ast::Value::Null);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        holds(&tree, |part| matches!(part, Expr::Identifier(_) | Expr::CompoundIdentifier(_)))
+    }
+
     /// Splits a condition into the side that is measured and what is expected of it, as far as its form allows.
     pub(crate) fn sides(&self) -> (String, String) {
         use BinaryOperator as Op;

@@ -173,6 +173,9 @@ impl Visitor for References {
     fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<Problem> {
         match expression {
             Expr::Identifier(name) => self.names.extend([folded(name)]),
+            Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("user") => {
+                self.names.extend(["user".to_owned()])
+            }
             Expr::CompoundIdentifier(names) => self.names.extend(names.iter().map(folded)),
             _ => {}
         }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::words::excerpt;
 use tidegate_core::{Column, Digest, Instant, conform, schema_of};
-use tidegate_project::{Drift, Problem};
+use tidegate_project::{Drift, Kind, Problem};
 use tidegate_store::upsert::Incoming;
 use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, totals};
 
@@ -66,7 +66,10 @@ pub(crate) fn declared(job: &Job, found: &[Column]) -> Result<Vec<Column>> {
     let mut seen = BTreeSet::new();
     match columns.iter().find(|column| !seen.insert(column.name.to_lowercase())) {
         Some(twice) => Err(Problem::new(format!("two columns are named `{}`", twice.name))
-            .hint("rename one with `as`, or give a group a `prefix`".to_owned())
+            .hint(
+                if matches!(job.asset.kind, Kind::TrainingSet(_)) { "give the group a `prefix`" } else { "rename one" }
+                    .to_owned(),
+            )
             .into()),
         None if columns.is_empty() => Err(Error::wrong("the result has no columns")),
         None => Ok(columns),

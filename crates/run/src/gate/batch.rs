@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Float64Type, Int64Type};
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -13,9 +12,9 @@ use tidegate_project::{Check, Test};
 use tidegate_store::keys::present;
 use tidegate_store::{Checked, Holding, Lot, Outcome, Piece};
 
-use super::{FAILED_CHECKS, Gate, Inspector, Tally, absence, counting, percent, unusable, verdict};
+use super::{Gate, Inspector, Parts, Tally, absence, counting, percent, unusable, verdict};
 use crate::engine::{Counts, Table};
-use crate::intake::{Gathered, labelled};
+use crate::intake::Gathered;
 use crate::job::column;
 use crate::{Error, Result};
 
@@ -80,13 +79,14 @@ impl Gate<'_> {
             .map(examine)
             .collect::<Result<Vec<_>>>()?;
 
-        let mut verdicts = Vec::new();
+        let (mut verdicts, mut all_rejected) = (Vec::new(), Vec::new());
         for (mut batch, profile, tally) in examined {
             self.job.cancel.check()?;
             let fingerprint = batch.fingerprint.unwrap_or_else(|| Digest::of(&(tally.rows, tally.sum)));
             let mut checks = std::mem::take(&mut batch.checks);
             checks.extend(self.watch.judge(self.job.asset, &batch, profile.as_ref(), &tally));
-            let passes = self.conclude(&batch.label, fingerprint, batch.parts.clone(), checks);
+            let parts: Parts = batch.parts.iter().map(|part| (*part, batch.label.clone())).collect();
+            let passes = self.conclude(&batch.label, fingerprint, parts.clone(), checks);
             let rejected = pieces(&batch, Holding::Rejected);
             if passes {
                 self.watch.admit(&batch, profile, &tally, self.is_new_normal(&batch.label, fingerprint));
@@ -96,38 +96,12 @@ impl Gate<'_> {
                 let failed = Vec::from_iter(stopped.failed.iter().cloned()).join("; ");
                 self.unexplained.push((failed, pieces(&batch, Holding::Table)));
             }
-            self.rejected.extend(rejected);
-            self.parts.extend(batch.lots.iter().map(|lot| (*lot, batch.parts.clone())));
+            all_rejected.extend(rejected);
+            self.parts.extend(batch.lots.iter().map(|lot| (*lot, parts.clone())));
             verdicts.push(passes);
         }
+        self.rejected.push(all_rejected);
         Ok(verdicts)
-    }
-
-    /// Adds rows that failed a check to the rejected ones.
-    pub fn reject_all(&mut self, inspector: &Inspector, name: &str, batches: &[RecordBatch]) -> Result<()> {
-        let rejected = batches.iter().filter_map(|batch| {
-            inspector.rejected(batch, &[(name, BooleanBuffer::new_set(batch.num_rows()))]).transpose()
-        });
-        self.rejected.push(Piece::hashed(Holding::Rejected, Lot::default(), 0, rejected.collect::<Result<_>>()?));
-        Ok(())
-    }
-
-    /// The rows for `rejected.ASSET`. When batches stop and no row is to blame, all their rows are there to be seen.
-    pub fn take_rejected(&mut self) -> Result<Vec<Piece>> {
-        let mut rejected = std::mem::take(&mut self.rejected);
-        for (failed, pieces) in self.unexplained.iter().take(if rejected.is_empty() { usize::MAX } else { 0 }) {
-            let whole = self.job.store.scan(pieces, self.columns, |piece, batch| {
-                let rows = labelled(
-                    &batch,
-                    self.columns,
-                    FAILED_CHECKS,
-                    Arc::new(StringArray::new_repeated(failed, batch.num_rows())),
-                )?;
-                Ok::<_, Error>(Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, vec![rows]))
-            })?;
-            rejected.extend(whole.into_iter().flatten());
-        }
-        Ok(rejected)
     }
 }
 

@@ -79,7 +79,7 @@ impl<'a> Inspector<'a> {
                     (format!("have no `{}`, so they belong to no partition", partition.by), RowTest::Present)
                 }
                 _ => (
-                    format!("have a `{}` outside the partition", partition.by),
+                    format!("have `{}` outside the partition", partition.by),
                     RowTest::InSlice(Calendar { every: partition.every, zone: job.project.zone }),
                 ),
             };

@@ -6,6 +6,7 @@ mod batch;
 mod drift;
 mod inspect;
 mod pattern;
+mod rejected;
 mod rules;
 mod table;
 
@@ -28,6 +29,9 @@ use crate::job::Job;
 /// Why a row is in `rejected.ASSET`.
 pub(crate) const FAILED_CHECKS: &str = "failed_checks";
 
+/// Things that a person can set aside, with their names.
+pub(crate) type Parts = BTreeMap<Digest, String>;
+
 pub(crate) struct Gate<'a> {
     job: &'a Job<'a>,
     pub columns: &'a [Column],
@@ -36,11 +40,12 @@ pub(crate) struct Gate<'a> {
     pub watch: Watch,
     pub checks: Vec<Checked>,
     pub stopped: Vec<Stopped>,
-    rejected: Vec<Piece>,
+    /// The failing rows that each look at the table found.
+    rejected: Vec<Vec<Piece>>,
     /// Stopped batches with no failing row: the checks that they failed, and their pieces.
     unexplained: Vec<(String, Vec<Piece>)>,
     /// What a person would set aside to be rid of each new lot.
-    parts: BTreeMap<Lot, BTreeSet<Digest>>,
+    parts: BTreeMap<Lot, Parts>,
     /// The greatest value of each watched column among the new rows.
     pub brought: BTreeMap<String, i64>,
 }
@@ -70,13 +75,7 @@ impl<'a> Gate<'a> {
     }
 
     /// Records one batch's checks, excusing what a person has accepted, and says whether the batch passes.
-    pub fn conclude(
-        &mut self,
-        batch: &str,
-        fingerprint: Digest,
-        parts: BTreeSet<Digest>,
-        mut checks: Vec<Checked>,
-    ) -> bool {
+    pub fn conclude(&mut self, batch: &str, fingerprint: Digest, parts: Parts, mut checks: Vec<Checked>) -> bool {
         let fingerprint = Digest::of(&(batch, fingerprint));
         for check in &mut checks {
             batch.clone_into(&mut check.batch);

@@ -83,11 +83,11 @@ impl<'a> Rule<'a> {
             Test::Allowed(_, values) => {
                 let values = values.iter().map(|value| constant(value, about, zone)).collect::<Result<Vec<_>>>()?;
                 let values = arrow::compute::concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-                (format!("have a `{name}` that is not among those allowed"), RowTest::Among(values))
+                (format!("have a value of `{name}` that is not allowed"), RowTest::Among(values))
             }
             Test::Pattern(_, pattern) => {
                 let pattern = Pattern::new(pattern).map_err(|error| Error::wrong(error.to_string()))?;
-                (format!("have a `{name}` that does not match its pattern"), RowTest::Matches(pattern))
+                (format!("have a value of `{name}` that does not match its pattern"), RowTest::Matches(pattern))
             }
             _ => return Ok(None),
         };

@@ -103,8 +103,7 @@ impl Gate<'_> {
             .parts
             .iter()
             .filter(|(lot, _)| !traced || blamed.contains(lot))
-            .flat_map(|(_, parts)| parts)
-            .copied()
+            .flat_map(|(_, parts)| parts.clone())
             .collect();
         self.conclude(&asset.name, Digest::of(&(rows, sum)), parts, checks);
         Ok(newest)
@@ -184,7 +183,7 @@ impl Gate<'_> {
             failing.extend((!whole.inner()).set_indices().map(|row| (batch, row)));
         }
         let complaint = match (is_key, repeats, failing.len() - repeats) {
-            (false, ..) => format!("share a `{}` with another row", key[0].name),
+            (false, ..) => format!("have the same `{}` as another row", key[0].name),
             (_, _, 0) => "share a key with another row".to_owned(),
             (_, 0, _) => "have no key".to_owned(),
             _ => "have no key, or share one with another row".to_owned(),
@@ -237,7 +236,7 @@ impl Gate<'_> {
             Ok(rows.map(|row| (batch, row)).collect::<Vec<_>>())
         };
         let failing = keys.par_iter().enumerate().map(missing).collect::<Result<Vec<_>>>()?.concat();
-        let complaint = format!("have a `{}` that is not in `{other}.{}`", about.name, target.name);
+        let complaint = format!("have a value of `{}` that is not in `{other}.{}`", about.name, target.name);
         Ok((vec![about.clone()], complaint, offenders(pieces.len(), &places, failing)))
     }
 
@@ -270,11 +269,9 @@ impl Gate<'_> {
             .filter(|(_, rows)| !rows.is_empty())
             .map(reject)
             .collect::<Result<Vec<_>>>()?;
-        let mut failing = Failing::default();
-        for (some, piece) in found {
-            failing.merge(some);
-            self.rejected.push(piece);
-        }
+        let (mut failing, (each, rejected)): (_, (Vec<_>, _)) = (Failing::default(), found.into_iter().unzip());
+        each.into_iter().for_each(|some| failing.merge(some));
+        self.rejected.push(rejected);
         Ok(failing)
     }
 
@@ -357,7 +354,7 @@ fn fresh(check: &Check, newest: Option<Instant>, within: Duration, as_of: Instan
     let passes = age.is_some_and(|age| age <= within.0);
     let name = check.test.column().unwrap_or_default();
     let message = (!passes).then(|| match age {
-        Some(age) => format!("the newest `{name}` is {} old, and should be within {within}", Duration(age).roughly()),
+        Some(age) => format!("the newest `{name}` is {} old, which is more than {within}", Duration(age).roughly()),
         None => format!("`{name}` has no value at all"),
     });
     let example = newest.filter(|_| shown && !passes).map(|newest| format!("{name}={newest}"));

@@ -34,7 +34,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     let table = job.store.ledger(&model.from.value)?;
     let (recipe, mut head, mut report) = (recipe(job, model, &table.columns)?, (*job.head).clone(), job.report());
     if only_checks {
-        gate.conclude(&job.asset.name, head.fingerprint, BTreeSet::new(), check_metrics(job, &head.metrics)?);
+        gate.conclude(&job.asset.name, head.fingerprint, Default::default(), check_metrics(job, &head.metrics)?);
         return publish_other(job, &stage, gate, ledger, head, report);
     }
     let champion = head.champion.map(|number| Version::load(job.store, &job.asset.name, Some(number))).transpose()?;
@@ -43,7 +43,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
             gate.conclude(
                 &model.from.value,
                 Digest(0),
-                BTreeSet::new(),
+                Default::default(),
                 vec![refusal(check, "rows that a model can learn from", problem, None)],
             );
             return stop(job, &stage, gate, report);
@@ -61,7 +61,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     (report.rows_in, report.seeds, report.notices) =
         (card.train_rows + card.test_rows, card.settings.seeds.clone(), card.warnings.clone());
     (report.metrics, report.spread, head.spread) = (card.metrics.clone(), card.spread.clone(), card.spread.clone());
-    if !gate.conclude(&job.asset.name, head.fingerprint, BTreeSet::new(), check_metrics(job, &head.metrics)?) {
+    if !gate.conclude(&job.asset.name, head.fingerprint, Default::default(), check_metrics(job, &head.metrics)?) {
         return stop(job, &stage, gate, report);
     }
 

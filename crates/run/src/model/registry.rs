@@ -149,6 +149,11 @@ impl Runner<'_> {
         if head.champion == Some(number) {
             return Err(Error::wrong(format!("version {number} of `{name}` is the champion already")));
         }
+        if back && versions(self.store, name)?.iter().all(|listed| listed.version != number || listed.served.is_empty())
+        {
+            let hint = format!("`tidegate model promote {name}@{number}` makes it the champion");
+            return Err(Problem::new(format!("version {number} of `{name}` has never served")).hint(hint).into());
+        }
         if back {
             // The version that is rolled back is not one to come back to.
             head.champion = None;

@@ -104,7 +104,7 @@ impl Version {
             Some((_, ledger)) => ledger,
             None => {
                 return Err(Problem::new(format!("`{model}` has no version {number}"))
-                    .hint(format!("its versions are 1 to {}", head.version))
+                    .hint(format!("the latest is {}", head.version))
                     .into());
             }
         };

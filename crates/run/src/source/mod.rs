@@ -50,7 +50,7 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
     let no_columns = BTreeSet::new();
     if let Some(check) = refusal {
         let mut gate = Gate::new(job, &stored.columns, &no_columns, &stored)?;
-        gate.conclude(&job.asset.name, Digest(0), BTreeSet::new(), vec![check]);
+        gate.conclude(&job.asset.name, Digest(0), Default::default(), vec![check]);
         return stop(job, &stage, gate, report);
     }
     if inputs.is_empty() && job.head.version == 0 {

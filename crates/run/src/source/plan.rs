@@ -72,13 +72,16 @@ impl Plan {
             Supply::Python(function) => {
                 let Returned { columns, mut batches } =
                     python::call(job, &function, &[], &python::context(job, job.bindings, None, 1))?;
+                // A frame with no columns is how Python says that there is nothing.
+                let columns = if columns.is_empty() { plan.ledger.columns.clone() } else { columns };
+                batches.retain(|batch| batch.num_columns() > 0);
                 batches.extend(
                     batches
                         .is_empty()
                         .then(|| arrow::array::RecordBatch::new_empty(tidegate_core::schema_of(&columns))),
                 );
                 let open = move || Ok(Box::new(batches.clone().into_iter().map(Ok)) as tidegate_sources::Batches);
-                Some(Input::Stream { name: "the function".to_owned(), open: Box::new(open) })
+                Some(Input::Stream { name: "its result".to_owned(), open: Box::new(open) })
             }
             Supply::Delta(table) => {
                 Some(Input::Stream { name: "the Delta table".to_owned(), open: Box::new(move || Ok(table.read()?)) })
@@ -122,6 +125,10 @@ impl Plan {
             self.refusal =
                 Some(refusal("files", "at least one file", format!("no file matches {}", quoted(patterns)), hint));
         }
+        self.why.extend(
+            (!arrivals.rejected.is_empty())
+                .then(|| format!("{} left out", counted(arrivals.rejected.len() as u64, "rejected file"))),
+        );
         self.forget(&arrivals.gone, gone == Gone::Drop && !upserts);
         let again = arrivals
             .same

@@ -28,7 +28,8 @@ pub(super) struct Arrivals {
     /// Loaded before under this name, with other content.
     pub changed: Vec<Found>,
     pub same: Vec<Found>,
-    pub renamed: u64,
+    /// A person has set them aside.
+    pub rejected: Vec<String>,
     pub gone: Vec<String>,
 }
 
@@ -121,7 +122,6 @@ impl Arrivals {
             match content.and_then(|content| unclaimed.remove_entry(&by_content.get_mut(&content)?.pop()?)) {
                 Some((was, known)) => {
                     claim(file, Delivery { arrived_as: known.arrived_as.clone().or(Some(was)), ..known });
-                    arrivals.renamed += 1;
                 }
                 None => rest.push((content, file)),
             }
@@ -138,9 +138,10 @@ impl Arrivals {
             arrivals.gone.extend((!present.contains(&name)).then(|| key.clone()));
             ledger.deliveries.insert(key, Delivery { stamp: None, arrived_as, ..known });
         }
-        rest.retain(|(content, _)| {
-            content.is_none_or(|content| ledger.reviews.get(&content) != Some(&Ruling::Rejected))
-        });
+        let is_rejected = |(content, _): &mut (Option<Digest>, Found)| {
+            content.is_some_and(|content| ledger.reviews.get(&content) == Some(&Ruling::Rejected))
+        };
+        arrivals.rejected = rest.extract_if(.., is_rejected).map(|(_, file)| file.name).collect();
         (arrivals.changed, arrivals.new) =
             rest.into_iter().map(|(_, file)| file).partition(|file| ledger.deliveries.contains_key(&file.name));
         Ok(arrivals)
