@@ -1,0 +1,38 @@
+# shellcheck shell=sh
+# Installs what the tests need and is missing, and exports where it is. Source it from the top of the checkout.
+
+has() { command -v "$1" > /dev/null; }
+
+has cargo || { echo "error: the tests need Rust; see https://rustup.rs" >&2; exit 2; }
+has python3 || { echo "error: the tests need Python 3" >&2; exit 2; }
+
+missing=
+has cc || missing="$missing build-essential"
+has openssl || missing="$missing openssl"
+has initdb || ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || missing="$missing postgresql"
+python3 -c 'import ensurepip' 2> /dev/null || missing="$missing python3-venv"
+if [ -n "$missing" ]; then
+    if ! has apt-get; then
+        echo "error: the tests need what Debian calls$missing; install that and put its programs on PATH" >&2
+        exit 2
+    fi
+    echo "installing$missing" >&2
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update -qq
+    # shellcheck disable=SC2086
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
+fi
+
+# One environment for each list of requirements and each Python, so that checkouts can share it.
+venv="${XDG_CACHE_HOME:-$HOME/.cache}/tidegate/venv-$(python3 -V | cat - tests/requirements.txt | cksum | cut -d ' ' -f 1)"
+if [ ! -e "$venv/complete" ] || [ ! -x "$venv/bin/python" ]; then
+    echo "installing tests/requirements.txt in $venv" >&2
+    python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    touch "$venv/complete"
+fi
+
+TIDEGATE_PYTHON="$venv/bin/python"
+TIDEGATE="$(cargo metadata --format-version 1 --no-deps |
+    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/debug/tidegate"
+export TIDEGATE TIDEGATE_PYTHON
