@@ -16,8 +16,9 @@ const SOURCES: [&str; 3] = ["plain", "events", "orders"];
 const DAILY: [&str; 3] = ["by_day", "look_back", "joined"];
 const SLICE: &str = "ts >= $start and ts < $end";
 
-/// Each asset's file, and the texts that an edit chooses among.
-fn variants() -> Vec<(&'static str, Vec<String>)> {
+/// Each asset's file, and the texts that an edit chooses among. No edit changes `keep`, because of identical rows
+/// the store holds only the one that won.
+fn variants(keep: &str) -> Vec<(&'static str, Vec<String>)> {
     let source = |name: &str, settings: &[&str]| {
         let gone = if name == "orders" { "keep" } else { "drop" };
         let extras = ["", "drop: { small: amount < $least }", "checks: [amount >= 0]", "columns: { shop: { max: 9 } }"];
@@ -26,6 +27,7 @@ fn variants() -> Vec<(&'static str, Vec<String>)> {
         };
         settings.iter().flat_map(|setting| extras.map(|extra| text(setting, extra))).collect()
     };
+    let upsert = |key: &str, rule: &str| format!("key: {key}\nupsert: {{ {rule} keep: {keep} }}");
     let whole = |queries: &[&str]| queries.iter().map(|query| format!("/*---\ndrift: off\n---*/\n{query}")).collect();
     let look_back = |from: &str| {
         let totals = "select cast($start as date) as day, count(*) as n, sum(amount) as total";
@@ -49,10 +51,10 @@ fn variants() -> Vec<(&'static str, Vec<String>)> {
             source(
                 "orders",
                 &[
-                    "key: id\nupsert: { order_by: seq }",
-                    "key: id\nupsert: { order_by: seq, delete_when: shop = 0 }",
-                    "key: id\nupsert: { order_by: seq, keep: first }",
-                    "key: [id, shop]\nupsert: {}",
+                    &upsert("id", "order_by: seq,"),
+                    &upsert("id", "order_by: seq, delete_when: shop = 0,"),
+                    &upsert("id", "order_by: [ts, seq],"),
+                    &upsert("[id, shop]", ""),
                 ],
             ),
         ),
@@ -257,8 +259,8 @@ impl History<'_> {
 
 #[test]
 fn any_history_ends_as_one_run_on_an_empty_store() {
-    let variants = variants();
     for_seeds(4, |seed, random| {
+        let variants = variants(["first", "last"][seed as usize % 2]);
         // New York's clocks go forward on 8 March.
         let zone = [Zone::America__New_York, Zone::Asia__Kolkata, Zone::UTC][seed as usize % 3];
         let mut numbers: Vec<u32> = (100..170).collect();
