@@ -128,6 +128,8 @@ pub enum Command {
     /// Compare the rows and distributions of two tables or versions, as in `diff orders@3 orders`
     Diff { a: String, b: String },
     /// Let a stopped batch through; the next run publishes it
+    ///
+    /// With `--batch` and the name of a rejected batch, this takes the rejection back.
     Accept {
         #[command(flatten)]
         review: Review,

@@ -49,7 +49,7 @@ impl Global {
     pub fn project(&self, needs: Needs, env: &Env) -> Result<Project> {
         let root = Project::find(&self.here()?)?;
         let project = match needs {
-            Needs::Settings => Project::settings(&root, &self.vars, env.clone()).map_err(Failure::from),
+            Needs::Settings => Project::settings(&root, &self.vars, env.lenient()).map_err(Failure::from),
             Needs::Assets => Project::load(&root, &self.vars, env.clone()).map_err(Failure::from),
         };
         project.map_err(|failure| failure.under(&root))

@@ -8,7 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, n
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{
-    DataType, Date32Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+    DataType, Date32Type, Decimal128Type, DecimalType, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use arrow::error::ArrowError;
 use chrono::{DateTime, NaiveTime};
@@ -25,7 +26,12 @@ pub struct Misfit {
 pub fn conform(array: &ArrayRef, kind: &Type, zone: Zone) -> Result<ArrayRef, Misfit> {
     let wanted = kind.arrow();
     if *array.data_type() == wanted {
-        return Ok(array.clone());
+        // Arrow's arithmetic checks that a decimal fits 128 bits, and not that it fits its digits.
+        let too_wide = array.as_primitive_opt::<Decimal128Type>().and_then(|decimals| {
+            let fits = |value| Decimal128Type::is_valid_decimal_precision(value, decimals.precision());
+            decimals.iter().position(|value| !value.is_none_or(fits))
+        });
+        return too_wide.map_or_else(|| Ok(array.clone()), |row| Err(Misfit { row }));
     }
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(&wanted, array.len()));

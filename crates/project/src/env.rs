@@ -12,6 +12,7 @@ use regex::Regex;
 #[derive(Clone, Default)]
 pub struct Env {
     variables: Arc<BTreeMap<String, String>>,
+    is_lenient: bool,
     read: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
@@ -20,16 +21,25 @@ static REFERENCE: LazyLock<Regex> =
 
 impl Env {
     pub fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { variables: Arc::new(variables.into_iter().collect()), read: Arc::default() }
+        Self { variables: Arc::new(variables.into_iter().collect()), is_lenient: false, read: Arc::default() }
     }
 
     pub fn of_process() -> Self {
         Self::new(std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())))
     }
 
+    /// One that leaves a text as it is if a variable in it is not set, for commands that only read the store.
+    pub fn lenient(&self) -> Self {
+        Self { is_lenient: true, ..self.clone() }
+    }
+
+    pub(crate) fn is_missing_from(&self, text: &str) -> bool {
+        REFERENCE.captures_iter(text).any(|found| !self.variables.contains_key(&found[1]))
+    }
+
     /// The text with its references filled in, or none if it has no reference.
     pub fn expand(&self, text: &str) -> Result<Option<String>, String> {
-        if !text.contains("${") || !REFERENCE.is_match(text) {
+        if !text.contains("${") || !REFERENCE.is_match(text) || self.is_lenient && self.is_missing_from(text) {
             return Ok(None);
         }
         for found in REFERENCE.captures_iter(text) {

@@ -3,6 +3,7 @@
 //! Invariant: whatever can be known wrong without data is reported here, at its file and line, before anything runs.
 
 mod asset;
+mod asset_file;
 mod contract;
 mod env;
 mod features;

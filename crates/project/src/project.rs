@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use tidegate_core::words::suggest;
 use tidegate_core::{Column, Duration, Zone};
 
-use crate::asset::Surroundings;
+use crate::asset_file::Surroundings;
 use crate::graph::{self, RUN_VARIABLES, SLICE_VARIABLES};
 use crate::problem::{Problem, Problems, Result};
 use crate::yaml::{Literal, Node, Scalar, read_text};
@@ -107,6 +107,10 @@ impl Project {
                     .problem(format!("`${}` is set by Tidegate; give this variable another name", name.value)));
             }
             let mut variable = node.scalar()?;
+            if matches!(&variable.value, Literal::Text(text) if variable.written.is_none() && text.contains("${") && project.env.is_missing_from(text))
+            {
+                continue;
+            }
             if variable.written.is_some() {
                 variable.value = Literal::guess(&variable.value.to_string());
             }

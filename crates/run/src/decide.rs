@@ -91,6 +91,9 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
     let variables = wanted.variables.iter().filter(|(name, value)| {
         was.variables.get(*name).map_or(wanted.code == was.code && wanted.settings == was.settings, |was| was != *value)
     });
+    // A function may ask for a variable with a default, so one that has gone counts too.
+    let gone =
+        was.variables.iter().filter(|(name, _)| wanted.code == was.code && !wanted.variables.contains_key(*name));
     let inputs =
         wanted.inputs.iter().filter(|(name, now)| was.inputs.get(*name).is_some_and(|was| was.content != now.content));
     let differences = [
@@ -101,7 +104,7 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
         (wanted.checks != was.checks, Reason::Checks),
     ];
     (inputs.map(|(name, _)| Reason::Input(name.clone())))
-        .chain(variables.map(|(name, _)| Reason::Variable(name.clone())))
+        .chain(variables.chain(gone).map(|(name, _)| Reason::Variable(name.clone())))
         .chain(differences.into_iter().filter_map(|(differs, reason)| differs.then_some(reason)))
         .collect()
 }

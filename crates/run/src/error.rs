@@ -84,9 +84,7 @@ impl From<tidegate_python::Error> for Error {
             tidegate_python::Error::Setup(message) => Self::wrong(message),
             // These are about the code, and are raised without a look at any row.
             tidegate_python::Error::Raised { summary, detail }
-                if ["ModuleNotFoundError", "ImportError", "NameError", "SyntaxError", "IndentationError"]
-                    .iter()
-                    .any(|kind| summary.starts_with(kind)) =>
+                if ["ModuleNotFoundError", "ImportError"].iter().any(|kind| summary.starts_with(kind)) =>
             {
                 Self::Compute { summary: detail, detail: None }
             }

@@ -1,8 +1,9 @@
 //! `accept` and `reject`: a person's decision on what a gate stopped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
+use tidegate_core::Digest;
 use tidegate_core::words::{quoted, suggest};
 use tidegate_project::{Problem, Project};
 use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
@@ -10,6 +11,7 @@ use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
 use crate::{Result, Runner, git};
 
 /// Decides about the batches that the asset's last gate stopped: those named, or else all. The next run acts on it.
+/// Accepting a rejected batch by name takes the rejection back, and the batch faces the gate again.
 pub fn review(
     runner: &Runner,
     asset: &str,
@@ -19,14 +21,24 @@ pub fn review(
     who: Option<String>,
 ) -> Result<Review> {
     let (asset, store) = (&runner.project.asset(asset)?.name, runner.store);
-    let (head, mut ledger) = (store.head(asset), (*store.ledger(asset)?).clone());
-    if ledger.notes.stopped.is_empty() {
+    let (mut head, mut ledger) = ((*store.head(asset)).clone(), (*store.ledger(asset)?).clone());
+    let is_named = |_: &Digest, name: &mut String| decision != Decision::Rejected && batches.contains(name);
+    let taken_back: BTreeMap<Digest, String> = ledger.notes.set_aside.extract_if(.., is_named).collect();
+    if !taken_back.is_empty() {
+        ledger.reviews.retain(|part, _| !taken_back.contains_key(part));
+        // What was set aside has left no trace to go by, so the asset is built again.
+        head.basis.settings = Digest(0);
+    }
+    if ledger.notes.stopped.is_empty() && taken_back.is_empty() {
         return Err(Problem::new(format!("no batch of `{asset}` is waiting for a decision"))
             .hint("`tidegate run` shows what a gate stops".to_owned())
             .into());
     }
     let labels = || ledger.notes.stopped.iter().map(|stopped| stopped.batch.as_str());
-    if let Some(unknown) = batches.iter().find(|batch| labels().all(|label| label != *batch)) {
+    if let Some(unknown) = batches
+        .iter()
+        .find(|batch| labels().chain(taken_back.values().map(String::as_str)).all(|label| label != *batch))
+    {
         return Err(Problem::new(format!("`{unknown}` is not a stopped batch of `{asset}`"))
             .hint(suggest(unknown, labels()))
             .into());
@@ -41,7 +53,10 @@ pub fn review(
                     .hint("correct the data or the check, or use `tidegate accept`".to_owned())
                     .into());
             }
-            (Decision::Rejected, _) => ledger.reviews.extend(parts.keys().map(|part| (*part, Ruling::Rejected))),
+            (Decision::Rejected, _) => {
+                ledger.reviews.extend(parts.keys().map(|part| (*part, Ruling::Rejected)));
+                ledger.notes.set_aside.extend(parts.clone());
+            }
             (_, Some(check)) => {
                 let message =
                     format!("`{batch}` cannot be accepted: it failed `{check}`, which no decision can put right");
@@ -64,9 +79,9 @@ pub fn review(
     let named = |stopped: Stopped| {
         if decision == Decision::Rejected { stopped.parts.into_values().collect() } else { vec![stopped.batch] }
     };
-    let batches = chosen.into_iter().flat_map(named).sorted().dedup().collect();
+    let batches = chosen.into_iter().flat_map(named).chain(taken_back.into_values()).sorted().dedup().collect();
     let review = Review { asset: asset.clone(), decision, batches, who, when: store.now(), reason: reason.to_owned() };
-    store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), (*head).clone(), ledger)?;
+    store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), head, ledger)?;
     Ok(review)
 }
 

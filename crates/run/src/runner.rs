@@ -258,7 +258,11 @@ impl Runner<'_> {
             if is_final || attempt >= asset.retry.attempts {
                 return report;
             }
-            self.observer.retrying(&asset.name, report.error.as_deref().unwrap_or_default(), wait);
+            self.observer.retrying(
+                &asset.name,
+                report.error_detail.as_deref().or(report.error.as_deref()).unwrap_or_default(),
+                wait,
+            );
             if self.cancel.sleep(wait).is_err() {
                 return report;
             }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::compute::try_binary;
+use arrow::datatypes::{
+    DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+};
 use arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -19,6 +22,8 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+
 #[derive(Debug)]
 pub(crate) struct Planner;
 
@@ -32,6 +37,8 @@ enum Operation {
     Multiply,
     Divide,
     DivideWhole,
+    /// An int times an interval.
+    Stretch,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -47,7 +54,12 @@ impl ExprPlanner for Planner {
                 .iter()
                 .all(|side| side.get_type(schema).is_ok_and(|kind| test(&kind) || kind.is_null()))
         };
+        let is_interval = |side: &Expr| side.get_type(schema).is_ok_and(|kind| kind == INTERVAL);
         let operation = match raw.op {
+            BinaryOperator::Multiply if is_interval(&raw.right) => Operation::Stretch,
+            BinaryOperator::Multiply if is_interval(&raw.left) => {
+                return Ok(PlannerResult::Planned(Operation::Stretch.call(raw.right, raw.left)));
+            }
             BinaryOperator::Plus if are(DataType::is_integer) => Operation::Add,
             BinaryOperator::Minus if are(DataType::is_integer) => Operation::Subtract,
             BinaryOperator::Multiply if are(DataType::is_integer) => Operation::Multiply,
@@ -98,6 +110,10 @@ impl Operation {
         let all = |kind: DataType| Ok(([kind.clone(), kind.clone()], kind));
         let operator = match self {
             Self::Divide => return all(DataType::Float64),
+            Self::Stretch if sides[0].is_integer() || sides[0].is_null() => {
+                return Ok(([DataType::Int64, INTERVAL], INTERVAL));
+            }
+            Self::Stretch => return plan_err!("an interval can be multiplied only by an int."),
             _ if sides.iter().all(|kind| kind.is_integer() || kind.is_null()) => return all(DataType::Int64),
             Self::Add => Operator::Plus,
             Self::Subtract => Operator::Minus,
@@ -117,6 +133,7 @@ impl Operation {
             Self::Add => ("add", "+"),
             Self::Subtract => ("subtract", "-"),
             Self::Multiply => ("multiply", "*"),
+            Self::Stretch => ("stretch", "*"),
             Self::Divide => ("divide", "/"),
             Self::DivideWhole => ("divide_whole", "//"),
         }
@@ -151,6 +168,7 @@ impl ScalarUDFImpl for Checked {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let kernel = match self.0 {
+            Operation::Stretch => return stretch(&call),
             Operation::Add => numeric::add,
             Operation::Subtract => numeric::sub,
             Operation::Multiply => numeric::mul,
@@ -159,6 +177,27 @@ impl ScalarUDFImpl for Checked {
         };
         apply(&call.args[0], &call.args[1], kernel)
     }
+}
+
+fn stretch(call: &ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let (times, lengths) = (call.args[0].to_array(call.number_rows)?, call.args[1].to_array(call.number_rows)?);
+    let stretch = |times: i64, length: IntervalMonthDayNano| {
+        let part = |part: i32| i32::try_from(times.checked_mul(part.into())?).ok();
+        let whole = || {
+            Some(IntervalMonthDayNano::new(
+                part(length.months)?,
+                part(length.days)?,
+                times.checked_mul(length.nanoseconds)?,
+            ))
+        };
+        whole().ok_or_else(|| ArrowError::ArithmeticOverflow("in an interval".to_owned()))
+    };
+    let stretched = try_binary::<_, _, _, IntervalMonthDayNanoType>(
+        times.as_primitive::<Int64Type>(),
+        lengths.as_primitive::<IntervalMonthDayNanoType>(),
+        stretch,
+    )?;
+    Ok(ColumnarValue::Array(Arc::new(stretched)))
 }
 
 fn divide(dividends: &dyn Datum, divisors: &dyn Datum) -> Result<ArrayRef, ArrowError> {

@@ -6,6 +6,9 @@ use tidegate_core::words::suggest;
 use tidegate_project::Problem;
 use tidegate_run::Error;
 
+/// What DataFusion puts before a function's own complaint about its arguments.
+const COERCION: &str = "user-defined coercion failed with: ";
+
 pub(crate) fn explain(error: DataFusionError) -> Error {
     let line = error
         .diagnostic()
@@ -34,6 +37,7 @@ pub(crate) fn explain(error: DataFusionError) -> Error {
             let summary = "a file of the store cannot be read; `tidegate verify` says which, and `tidegate run --force` builds its table again".to_owned();
             return Error::Compute { detail: Some(format!("{summary}\n{cause}")), summary };
         }
+        DataFusionError::Execution(message) if message.contains(COERCION) => Problem::new(plain(message)),
         DataFusionError::Execution(message) => return Error::compute(message),
         other => return Error::compute(other.strip_backtrace()),
     };
@@ -47,7 +51,7 @@ pub(crate) fn computing(error: &ArrowError) -> Error {
             detail: None,
         },
         ArrowError::ArithmeticOverflow(detail) => {
-            let summary = "integer overflow; cast to `float` or `decimal(38,0)` for a wider range".to_owned();
+            let summary = "integer overflow; an int holds 18 digits, a decimal 38, and a float more".to_owned();
             Error::Compute {
                 detail: Some(format!("{summary} ({})", detail.trim_start_matches("Overflow happened on: "))),
                 summary,
@@ -60,6 +64,7 @@ pub(crate) fn computing(error: &ArrowError) -> Error {
 
 /// Without DataFusion's request for a bug report, or its long lists of candidate signatures, and with types as a project names them.
 fn plain(message: &str) -> String {
+    let message = message.split_once(COERCION).map_or(message, |(_, complaint)| complaint);
     let ends = ["\n\tCandidate", "\nThis issue was likely caused", " No function matches"];
     let end = ends.iter().filter_map(|end| message.find(end)).filter(|end| *end > 0).min().unwrap_or(message.len());
     let words = [

@@ -12,7 +12,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use futures::StreamExt;
-use tidegate_core::{Cancel, Column, Instant, Type, columns_of};
+use tidegate_core::{Cancel, Column, Instant, Type, Zone, columns_of};
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
 use tidegate_run::Result;
@@ -63,6 +63,10 @@ impl QueryPlan {
             .analyzer()
             .execute_and_check(plan.clone(), session.serial.config_options(), |_, _| {})
             .map_err(explain)?;
+        if session.zone != Zone::UTC && crate::zone::is_lost(&typed) {
+            let hint = "write `cast(… as timestamp)` around the date, which makes it local midnight".to_owned();
+            return Err(Problem::new("a date and a timestamp are mixed here").hint(hint).into());
+        }
         let fields = typed.schema().fields();
         let columns = match columns_of(fields) {
             Err(_) if bindings.is_question => fields

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TimezoneInfo, Value,
-    VisitMut, visit_expressions_mut,
+    CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
+    TimezoneInfo, Value, VisitMut, visit_expressions_mut,
 };
 use tidegate_core::{Instant, Zone};
 use tidegate_project::{Line, Literal};
@@ -23,6 +23,18 @@ pub(crate) fn rewrite(sql: &mut impl VisitMut, bindings: &Bindings, zone: Zone, 
                         );
                     }
                 }
+            }
+            // DataFusion would read a whole number beyond 64 bits as a float.
+            Expr::Value(found)
+                if let Value::Number(digits, _) = &found.value
+                    && digits.parse::<u64>().is_err()
+                    && digits.len() <= 38
+                    && digits.parse::<u128>().is_ok() =>
+            {
+                *expression = cast(
+                    constant(Value::SingleQuotedString(digits.clone())),
+                    DataType::Decimal(ExactNumberInfo::PrecisionAndScale(38, 0)),
+                );
             }
             Expr::Function(function) => {
                 match (function.name.to_string().to_lowercase().as_str(), &mut function.args, counts) {

@@ -2,10 +2,11 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit};
 
 /// Functions that bring all their arguments to one type.
 const CHOOSERS: [&str; 6] = ["coalesce", "greatest", "least", "nullif", "nvl", "nvl2"];
@@ -43,11 +44,26 @@ impl FunctionRewrite for Local {
         let mut meets_instant = false;
         expression.apply_children(|part| {
             meets_instant |= matches!(kind(part), DataType::Timestamp(_, Some(_)));
-            Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
+            Ok(TreeNodeRecursion::Continue)
         })?;
         expression.map_children(|part| match meets_instant && kind(&part) == DataType::Date32 {
             true => Ok(Transformed::yes(cast(part, self.0.clone()))),
             false => Ok(Transformed::no(part)),
         })
     }
+}
+
+/// Whether coercion has taken an instant's zone away, as it does where one meets a date in a `union` or a `using`.
+pub(crate) fn is_lost(typed: &LogicalPlan) -> bool {
+    let mut is_lost = false;
+    let _ = typed.apply_with_subqueries(|node| {
+        let schema = merge_schema(&node.inputs());
+        let loses = |part: &Expr| {
+            Ok(matches!(part, Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(_, None))
+                && matches!(cast.expr.get_type(&schema), Ok(DataType::Timestamp(_, Some(_))))))
+        };
+        is_lost |= node.expressions().iter().any(|expression| expression.exists(loses).unwrap_or(false));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    is_lost
 }

@@ -216,6 +216,9 @@ pub struct Notes {
     /// The shares of a step's rows that are watched over runs.
     #[serde(skip_serializing_if = "is_default")]
     pub shares: BTreeMap<String, Share>,
+    /// What a person has rejected, with its name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub set_aside: BTreeMap<Digest, String>,
     /// A model's earlier champions, for `rollback`.
     #[serde(skip_serializing_if = "is_default")]
     pub champions: Vec<u64>,
@@ -329,6 +332,11 @@ pub fn beside(columns: &[Column], name: &str) -> Vec<Column> {
         name.push('_');
     }
     [columns, &[Column::new(name, Type::Text)]].concat()
+}
+
+impl Attached {
+    /// Only the latest of each is ever read, and only by a writer.
+    pub(crate) const TRANSIENT: [Self; 2] = [Self::Baseline, Self::Cursor];
 }
 
 impl DataFile {

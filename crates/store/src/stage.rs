@@ -194,8 +194,7 @@ impl Stage<'_> {
         self.cancel.check()?;
         let attached = |ledger: &Ledger, kind| ledger.attachments.get(&kind).map(|found| found.path.clone());
         let before = self.store.ledger(self.asset)?;
-        // Only the latest baseline and cursor are ever read, and only by a writer.
-        let stale = [Attached::Baseline, Attached::Cursor]
+        let stale = Attached::TRANSIENT
             .map(|kind| attached(&before, kind).filter(|old| Some(old) != attached(&ledger, kind).as_ref()));
         // An entry can land even though writing it reports an error, so from here on its files are kept.
         let named = |path: &String| {

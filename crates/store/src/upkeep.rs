@@ -79,8 +79,7 @@ fn needed(entries: &[Entry], recent: impl Fn(&Entry) -> bool) -> BTreeMap<String
     for (entry, Update { asset, head, change, new_version, .. }) in updates() {
         let ledger = ledgers.entry(asset).or_default();
         if *new_version && pins.contains(&(asset, head.version - 1)) {
-            let transient = [Attached::Baseline, Attached::Cursor]
-                .map(|kind| ledger.attachments.get(&kind).map(|found| &found.path));
+            let transient = Attached::TRANSIENT.map(|kind| ledger.attachments.get(&kind).map(|found| &found.path));
             needed.extend(everything(ledger).into_iter().filter(|(path, _)| !transient.contains(&Some(path))));
         }
         if recent(entry) {

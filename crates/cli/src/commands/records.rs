@@ -173,6 +173,7 @@ fn show_asset(global: &Global, Workspace { project, store, .. }: &Workspace, ass
             "rows": (is_published && asset.is_table()).then_some(head.rows), "metrics": head.metrics, "inputs": asset.upstream(),
             "columns": columns.collect_vec(), "versions": versions.iter().map(version).collect_vec(), "reviews": reviews,
             "stopped": ledger.notes.stopped.iter().map(|stopped| json!({"batch": stopped.batch, "failed": stopped.failed})).collect_vec(),
+            "rejected": ledger.notes.set_aside.values().unique().collect_vec(),
             "last_build": last.map(|(.., build)| build),
         }));
         return Ok(Exit::Fine);
@@ -190,6 +191,7 @@ fn show_asset(global: &Global, Workspace { project, store, .. }: &Workspace, ass
         ),
         ("rows", (is_published && asset.is_table()).then(|| number(head.rows))),
         ("metrics", Some(head.metrics.iter().map(|(name, value)| format!("{name} {}", figure(*value))).join(", "))),
+        ("rejected", Some(ledger.notes.set_aside.values().unique().join(", "))),
         ("needs", Some(asset.upstream().join(", "))),
         (
             "stopped",

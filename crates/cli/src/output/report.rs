@@ -49,6 +49,7 @@ fn facts(build: &Build) -> Vec<String> {
     facts.extend(match build.partitions.as_slice() {
         [] => None,
         [only] => Some(format!("partition {only}")),
+        few @ ([_, _] | [_, _, _]) => Some(format!("partitions {}", few.join(", "))),
         [first, .., last] => {
             Some(format!("{}, {first} to {last}", counted(build.partitions.len() as u64, "partition")))
         }

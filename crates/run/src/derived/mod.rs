@@ -282,9 +282,7 @@ pub(crate) fn whole(
         ledger.columns.clone(),
         crate::private::private_given(job.project, job.store, job.asset, &ledger.notes.lineage)?,
     );
-    if job.because(|reason| matches!(reason, Reason::Code | Reason::Settings | Reason::Variable(_))) {
-        ledger.notes.shares.clear();
-    }
+
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, stage);
     let intake = results.intake(drops);

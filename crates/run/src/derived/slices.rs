@@ -143,9 +143,7 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
     ledger.notes.partitions =
         Some((need_time(&columns, &partition.by, "partition", &job.asset.name)?.name.clone(), calendar));
     let private = private_given(job.project, job.store, job.asset, &lineage)?;
-    if job.because(|reason| matches!(reason, Reason::Code | Reason::Settings | Reason::Variable(_))) {
-        ledger.notes.shares.clear();
-    }
+
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, &stage);
     for (code, program) in &programs {

@@ -8,6 +8,7 @@ use tidegate_project::{Asset, Drift, Kind};
 use tidegate_store::{Attached, Checked, Ledger, Outcome, Stage};
 
 use super::{Batch, Tally};
+use crate::decide::Reason;
 use crate::job::Job;
 use crate::{Error, Result};
 
@@ -37,7 +38,9 @@ impl Watch {
             .map_err(Error::compute)?;
         baseline.absorbs_replays = job.asset.loading.upsert.is_some();
         let changed = private.iter().filter(|column| baseline.conceal(column)).count() > 0;
-        Ok(Self { baseline, changed, shares: ledger.notes.shares.clone() })
+        // What other code kept or dropped says nothing of this code.
+        let is_edited = job.because(|reason| matches!(reason, Reason::Code | Reason::Settings | Reason::Variable(_)));
+        Ok(Self { baseline, changed, shares: if is_edited { BTreeMap::new() } else { ledger.notes.shares.clone() } })
     }
 
     pub fn save(&self, stage: &Stage, ledger: &mut Ledger) -> Result<()> {

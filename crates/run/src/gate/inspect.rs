@@ -75,9 +75,7 @@ impl<'a> Inspector<'a> {
             let by = need_time(columns, &partition.by, "partition", &asset.name).map(|by| vec![by.clone()]);
             inspector.watched.extend(by.iter().flatten().map(|by| by.name.clone()));
             let (complaint, test) = match asset.kind {
-                Kind::Source(_) => {
-                    (format!("have no `{}`, so they belong to no partition", partition.by), RowTest::Present)
-                }
+                Kind::Source(_) => (format!("have no `{}` to be partitioned by", partition.by), RowTest::Present),
                 _ => (
                     format!("have `{}` outside the partition", partition.by),
                     RowTest::InSlice(Calendar { every: partition.every, zone: job.project.zone }),

@@ -121,7 +121,7 @@ pub(super) fn hold(
     };
     let (columns, row) = as_row(&contest.challenger_metrics, &contest.champion_metrics)?;
     let mut unmet =
-        (promote_if.is_empty() && old - new > MARGIN.max(spread)).then(|| "it must not be clearly worse".to_owned());
+        (promote_if.is_empty() && old - new > MARGIN.max(spread)).then(|| "that is clearly worse".to_owned());
     for sql in promote_if {
         if !is_true(&job.condition(sql, &columns, job.bindings)?.evaluate(&row)?).value(0) {
             unmet.get_or_insert_with(|| format!("`{}` does not hold", sql.text));

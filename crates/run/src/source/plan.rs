@@ -36,6 +36,7 @@ pub(super) struct Plan {
     /// Why the gate stops before anything is read.
     pub refusal: Option<Checked>,
     pub why: Vec<String>,
+    pub notices: Vec<String>,
 }
 
 pub(super) fn rebuilds(reason: &Reason) -> bool {
@@ -46,8 +47,18 @@ impl Plan {
     pub fn new(job: &Job, source: &Source, supply: Supply) -> Result<Self> {
         let (ledger, rebuilds) = ((*job.ledger()?).clone(), job.because(rebuilds));
         let (inputs, readings, carried, why) = Default::default();
-        let mut plan =
-            Self { ledger, inputs, readings, rebuilds, carried, forgets: false, cursor: None, refusal: None, why };
+        let mut plan = Self {
+            ledger,
+            inputs,
+            readings,
+            rebuilds,
+            carried,
+            forgets: false,
+            cursor: None,
+            refusal: None,
+            why,
+            notices: vec![],
+        };
         let (patterns, gone) = match &source.origin {
             Origin::Files { patterns, gone } => (patterns.iter().map(ToString::to_string).collect(), *gone),
             _ => (vec![], Gone::Drop),
@@ -166,7 +177,7 @@ impl Plan {
             Delivery { id: notes.next_delivery - 1, ..Delivery::default() }
         });
         let only = Some(std::mem::take(&mut delivery.held)).filter(|_| is_known && !self.rebuilds);
-        if !is_known {
+        if !is_known || job.asset.loading.upsert.is_none() && only.is_none() {
             let start = if job.asset.loading.upsert.is_some() { delivery.rows.end } else { 0 };
             delivery.rows = start..start;
         }
@@ -182,6 +193,10 @@ impl Plan {
         let upserts = job.asset.loading.upsert.is_some();
         let read: BTreeMap<u32, u64> =
             self.readings.iter().map(|reading| (reading.delivery.id, reading.delivery.rows.start)).collect();
+        if !upserts && job.ledger().is_ok_and(|stored| stored.deliveries.values().any(|known| known.rows.start > 0)) {
+            let version = job.head.version;
+            self.notices.push(format!("without `upsert`, rows from files that have been overwritten leave the table; version {version} has them until `gc` takes it"));
+        }
         let rows = |known: &Delivery| match read.get(&known.id) {
             Some(start) => 0..if upserts { *start } else { 0 },
             None => (if upserts { 0 } else { known.rows.start })..u64::MAX,

@@ -175,7 +175,7 @@ pub(super) fn partition_batches(
             .map(|(last, first)| last - first);
         let length = lots[0].partition.map(|start| calendar.end_of(start).0 - start.0);
         Batch {
-            label: lots[0].partition.map_or_else(|| "no partition".to_owned(), |start| calendar.label(start)),
+            label: lots[0].partition.map_or_else(|| "rows without a time".to_owned(), |start| calendar.label(start)),
             lots: lots.to_vec(),
             parts: new().map(|(lot, reading)| part(reading, *lot)).collect(),
             measured: true,

@@ -98,7 +98,12 @@ impl AggregateUDFImpl for Exact {
             Some(kind @ DataType::Duration(_)) if adds || self.collects() => kind.clone(),
             Some(kind) if adds && (kind.is_integer() || *kind == DataType::Boolean) => DataType::Int64,
             Some(kind) if kind.is_numeric() || kind.is_null() => DataType::Float64,
-            Some(kind) => return plan_err!("`{}` needs numbers, not {kind}.", self.name()),
+            Some(kind) => {
+                return plan_err!(
+                    "`{}` needs numbers, not {kind}; a column that has had no values is text until its `type` is declared",
+                    self.name()
+                );
+            }
             None => return plan_err!("`{}` takes {arguments} argument(s).", self.name()),
         };
         Ok([value, DataType::Float64][..arguments].to_vec())
