@@ -334,6 +334,13 @@ pub fn beside(columns: &[Column], name: &str) -> Vec<Column> {
     [columns, &[Column::new(name, Type::Text)]].concat()
 }
 
+impl Delivery {
+    /// The same, about to be filed under another name than `name`.
+    pub fn arrived(self, name: String) -> Self {
+        Self { arrived_as: self.arrived_as.or(Some(name)), ..self }
+    }
+}
+
 impl Attached {
     /// Only the latest of each is ever read, and only by a writer.
     pub(crate) const TRANSIENT: [Self; 2] = [Self::Baseline, Self::Cursor];

@@ -157,7 +157,7 @@ impl Stage<'_> {
     /// The files that hold exactly these pieces. A file that is wholly among them is kept as it is, unless it is
     /// small and due to be merged; `compact` merges all the small ones.
     pub fn seal(&self, pieces: Vec<Piece>, compact: bool) -> Result<BTreeMap<String, Arc<DataFile>>> {
-        let mut counts: BTreeMap<&str, (&Arc<DataFile>, usize)> = BTreeMap::new();
+        let mut counts = foldhash::HashMap::<&str, (&Arc<DataFile>, usize)>::default();
         for piece in &pieces {
             if let Place::File { path, file, .. } = &piece.place {
                 counts.entry(path).or_insert((file, 0)).1 += 1;
@@ -179,8 +179,9 @@ impl Stage<'_> {
         let due = tiers.into_values().filter(|paths| paths.len() >= if compact { 2 } else { MERGE_AT });
         due.flatten().for_each(|path| drop(files.remove(&path)));
 
+        let staying: foldhash::HashSet<&str> = files.keys().map(String::as_str).collect();
         let loose =
-            pieces.into_iter().filter(|piece| piece.path().is_none_or(|path| !files.contains_key(path))).collect();
+            pieces.into_iter().filter(|piece| piece.path().is_none_or(|path| !staying.contains(path))).collect();
         for piece in self.write(loose)? {
             if let Place::File { path, file, offset: 0 } = piece.place {
                 files.insert(path.to_string(), file);

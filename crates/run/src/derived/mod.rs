@@ -169,10 +169,10 @@ impl<'a> Results<'a> {
             .filter(|piece| piece.holds != Holding::Rejected)
             .for_each(|piece| results.entry(piece.segment.lot.partition).or_default().push(piece.clone()));
         let mut stored: BTreeMap<Option<Instant>, Vec<Piece>> = BTreeMap::new();
-        ledger
-            .pieces(&KEPT)
-            .into_iter()
-            .for_each(|piece| stored.entry(piece.segment.lot.partition).or_default().push(piece));
+        let built: BTreeSet<Option<Instant>> = labels.iter().map(|(partition, _)| *partition).collect();
+        for piece in ledger.pieces(&KEPT).into_iter().filter(|piece| built.contains(&piece.segment.lot.partition)) {
+            stored.entry(piece.segment.lot.partition).or_default().push(piece);
+        }
         // Stored rows that stay are shown to any new check, which would repeat what their twins have just been told.
         let keeps_files = job.ledger()?.columns == self.inspector.columns
             && !job.because(|reason| matches!(reason, Reason::Checks | Reason::Settings));

@@ -180,7 +180,12 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
         .first()
         .copied()
         .into_iter()
-        .chain(calendar.complete(first, Instant(i64::MAX)).find(|start| !ledger.slices.contains_key(start)))
+        .chain(
+            due.iter()
+                .copied()
+                .chain(calendar.complete(due.last().copied().unwrap_or(first), Instant(i64::MAX)))
+                .find(|start| !ledger.slices.contains_key(start)),
+        )
         .min();
     let basis = Basis { valid: next.map(|start| Instant(i64::MIN)..calendar.end_of(start)), ..job.wanted.clone() };
     let used: BTreeSet<u32> = ledger.slices.values().copied().collect();

@@ -82,7 +82,7 @@ impl Load<'_> {
             Some(is_due && !is_rejected(ledger, part(reading, lot)))
         };
         self.gathered.retain(|lot| is_taken(lot).unwrap_or_else(|| lot.delivery.is_none_or(|id| !idle.contains(&id))));
-        let live: BTreeSet<u32> = ledger.deliveries.values().map(|known| known.id).collect();
+        let live: foldhash::HashSet<u32> = ledger.deliveries.values().map(|known| known.id).collect();
         let gives_way = |piece: &Piece| {
             let lot = piece.segment.lot;
             rebuilds && lot.delivery.is_none_or(|id| !idle.contains(&id))

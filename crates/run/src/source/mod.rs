@@ -114,7 +114,7 @@ pub(crate) fn explain(runner: &Runner, asset: &Asset, reasons: &[Reason], supply
             let mut ledger = (*runner.store.ledger(&asset.name)?).clone();
             let keeps =
                 matches!(&asset.kind, Kind::Source(Source { origin: Origin::Files { gone: Gone::Keep, .. }, .. }));
-            Arrivals::sort(files, &mut ledger)?.words(&ledger, !keeps)
+            Arrivals::sort(files, &mut ledger, !keeps)?.words(&ledger)
         }
         other => Vec::from_iter(other.occasion()),
     };

@@ -105,7 +105,7 @@ impl Plan {
             plan.read(job, input, false);
         }
         // A stopped partition keeps the rows of a forgotten delivery, and each load must try again to be rid of them.
-        let live: BTreeSet<u32> = plan.ledger.deliveries.values().map(|known| known.id).collect();
+        let live: foldhash::HashSet<u32> = plan.ledger.deliveries.values().map(|known| known.id).collect();
         let files = plan.ledger.files.values().filter(|file| KEPT.contains(&file.holds));
         plan.forgets |=
             files.flat_map(|file| &file.segments).filter_map(|part| part.lot.delivery).any(|id| !live.contains(&id));
@@ -118,8 +118,8 @@ impl Plan {
 
     fn sort_files(&mut self, job: &Job, files: Vec<Found>, patterns: &[String], gone: Gone) -> Result<()> {
         let upserts = job.asset.loading.upsert.is_some();
-        let (is_empty, arrivals) = (files.is_empty(), Arrivals::sort(files, &mut self.ledger)?);
-        self.why = arrivals.words(&self.ledger, gone != Gone::Keep);
+        let (is_empty, arrivals) = (files.is_empty(), Arrivals::sort(files, &mut self.ledger, gone != Gone::Keep)?);
+        self.why = arrivals.words(&self.ledger);
         if gone == Gone::Stop && !arrivals.gone.is_empty() {
             let names = quoted(arrivals.gone.iter().take(5)) + if arrivals.gone.len() > 5 { ", …" } else { "" };
             let message = format!("{} vanished: {names}", counted(arrivals.gone.len() as u64, "loaded file"));
@@ -167,10 +167,7 @@ impl Plan {
             self.ledger.deliveries.get(&name).filter(|known| known.rows.end > MOST_ROWS && !is_known).cloned()
         {
             self.ledger.deliveries.remove(&name);
-            self.ledger.deliveries.insert(
-                format!("{name} (earlier, {})", full.id),
-                Delivery { arrived_as: full.arrived_as.clone().or(Some(name.clone())), ..full },
-            );
+            self.ledger.deliveries.insert(format!("{name} (earlier, {})", full.id), full.arrived(name.clone()));
         }
         let mut delivery = self.ledger.deliveries.get(&name).cloned().unwrap_or_else(|| {
             notes.next_delivery += 1;

@@ -1,8 +1,9 @@
 //! What a source has on offer, and which of it is new.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 use tidegate_core::Digest;
 use tidegate_core::words::counted;
@@ -85,76 +86,95 @@ impl Supply {
 
 impl Arrivals {
     /// Also brings the ledger's names and stamps up to date. A file is hashed only if its stamp cannot settle it.
-    pub fn sort(files: Vec<Found>, ledger: &mut Ledger) -> Result<Self> {
+    /// Files that are `gone` are listed only if it matters, since a landing folder can have many thousands.
+    pub fn sort(files: Vec<Found>, ledger: &mut Ledger, lists_gone: bool) -> Result<Self> {
         let is_stamped =
             |file: &Found| ledger.deliveries.get(&file.name).is_some_and(|known| known.stamp == Some(file.stamp));
         let (same, unsure): (Vec<Found>, Vec<Found>) = files.into_iter().partition(is_stamped);
-        let stamped: BTreeSet<&String> = same.iter().map(|file| &file.name).collect();
-        let mut unclaimed: BTreeMap<String, Delivery> =
-            ledger.deliveries.extract_if(.., |name, _| !stamped.contains(name)).collect();
-        let sizes: BTreeSet<u64> = unclaimed.values().map(|known| known.size).collect();
+        let mut arrivals = Self { same, ..Self::default() };
+        let (stamped, sizes): (HashSet<&str>, HashSet<u64>) =
+            (arrivals.same.iter().map(|file| &*file.name).collect(), unsure.iter().map(|file| file.size).collect());
+        let may_return =
+            |(name, known): &(&String, &Delivery)| sizes.contains(&known.size) && !stamped.contains(name.as_str());
+        let sizes: HashSet<u64> = ledger.deliveries.iter().filter(may_return).map(|(_, known)| known.size).collect();
         let has_rejections = ledger.reviews.values().any(|ruling| *ruling == Ruling::Rejected);
         let hash = |file: Found| {
             Ok(((has_rejections || sizes.contains(&file.size)).then(|| file.content()).transpose()?, file))
         };
         let mut unsure = unsure.into_par_iter().map(hash).collect::<Result<Vec<_>, Error>>()?;
 
-        let mut arrivals = Self { same, ..Self::default() };
-        let mut claim = |file: Found, known: Delivery| {
+        let is_unchanged = |(content, file): &mut (Option<Digest>, Found)| {
+            ledger.deliveries.get(&file.name).is_some_and(|known| Some(known.content) == *content)
+        };
+        arrivals.same.extend(unsure.extract_if(.., is_unchanged).map(|(_, file)| file));
+        let rest = arrivals.follow_renames(unsure, ledger);
+        for file in &arrivals.same {
             ledger
                 .deliveries
-                .insert(file.name.clone(), Delivery { stamp: file.settled().then_some(file.stamp), ..known });
-            arrivals.same.push(file);
-        };
-        let is_unchanged = |(content, file): &mut (Option<Digest>, Found)| {
-            unclaimed.get(&file.name).is_some_and(|known| Some(known.content) == *content)
-        };
-        for (_, file) in unsure.extract_if(.., is_unchanged).collect::<Vec<_>>() {
-            unclaimed.remove(&file.name).into_iter().for_each(|known| claim(file.clone(), known));
+                .entry(file.name.clone())
+                .and_modify(|known| known.stamp = file.settled().then_some(file.stamp));
         }
-        let mut by_content: BTreeMap<Digest, Vec<String>> = BTreeMap::new();
-        unclaimed
-            .iter()
-            .rev()
-            .for_each(|(name, known)| by_content.entry(known.content).or_default().push(name.clone()));
-        let mut rest = Vec::new();
-        for (content, file) in unsure {
-            match content.and_then(|content| unclaimed.remove_entry(&by_content.get_mut(&content)?.pop()?)) {
-                Some((was, known)) => {
-                    claim(file, Delivery { arrived_as: known.arrived_as.clone().or(Some(was)), ..known });
-                }
-                None => rest.push((content, file)),
+        if lists_gone {
+            let present: HashSet<&String> =
+                arrivals.same.iter().chain(rest.iter().map(|(_, file)| file)).map(|file| &file.name).collect();
+            arrivals.gone = ledger.deliveries.keys().filter(|name| !present.contains(name)).cloned().collect();
+        }
+        for (content, file) in rest {
+            match content.is_some_and(|content| ledger.reviews.get(&content) == Some(&Ruling::Rejected)) {
+                true => arrivals.rejected.push(file.name),
+                false if ledger.deliveries.contains_key(&file.name) => arrivals.changed.push(file),
+                false => arrivals.new.push(file),
             }
         }
-        let present: BTreeSet<String> = rest.iter().map(|(_, file)| file.name.clone()).collect();
-        for (name, known) in unclaimed {
-            // A renamed file may have taken this one's name, which then needs another to be remembered by.
-            let key = if ledger.deliveries.contains_key(&name) {
-                format!("{name} (replaced, {})", known.id)
-            } else {
-                name.clone()
-            };
-            let arrived_as = known.arrived_as.clone().or((key != name).then(|| name.clone()));
-            arrivals.gone.extend((!present.contains(&name)).then(|| key.clone()));
-            ledger.deliveries.insert(key, Delivery { stamp: None, arrived_as, ..known });
-        }
-        let is_rejected = |(content, _): &mut (Option<Digest>, Found)| {
-            content.is_some_and(|content| ledger.reviews.get(&content) == Some(&Ruling::Rejected))
-        };
-        arrivals.rejected = rest.extract_if(.., is_rejected).map(|(_, file)| file.name).collect();
-        (arrivals.changed, arrivals.new) =
-            rest.into_iter().map(|(_, file)| file).partition(|file| ledger.deliveries.contains_key(&file.name));
         Ok(arrivals)
     }
 
+    /// Moves each delivery whose content has turned up under another name, and gives back the other files.
+    fn follow_renames(
+        &mut self,
+        files: Vec<(Option<Digest>, Found)>,
+        ledger: &mut Ledger,
+    ) -> Vec<(Option<Digest>, Found)> {
+        let (settled, contents): (HashSet<&String>, HashSet<Digest>) = (
+            self.same.iter().map(|file| &file.name).collect(),
+            files.iter().filter_map(|(content, _)| *content).collect(),
+        );
+        let mut names: BTreeMap<Digest, Vec<String>> = BTreeMap::new();
+        for (name, known) in ledger
+            .deliveries
+            .iter()
+            .rev()
+            .filter(|(name, known)| contents.contains(&known.content) && !settled.contains(name))
+        {
+            names.entry(known.content).or_default().push(name.clone());
+        }
+        let (mut moved, mut rest) = (Vec::new(), Vec::new());
+        for (content, file) in files {
+            match content.and_then(|content| ledger.deliveries.remove_entry(&names.get_mut(&content)?.pop()?)) {
+                Some((was, known)) => moved.push((file, known.arrived(was))),
+                None => rest.push((content, file)),
+            }
+        }
+        for (file, known) in moved {
+            // The name may have been another delivery's, which then needs a new one to be remembered by.
+            if let Some(displaced) = ledger.deliveries.insert(file.name.clone(), known) {
+                ledger.deliveries.insert(
+                    format!("{} (replaced, {})", file.name, displaced.id),
+                    displaced.arrived(file.name.clone()),
+                );
+            }
+            self.same.push(file);
+        }
+        rest
+    }
+
     /// "2 new files", "1 changed file".
-    pub fn words(&self, ledger: &Ledger, counts_gone: bool) -> Vec<String> {
+    pub fn words(&self, ledger: &Ledger) -> Vec<String> {
         let held = self.same.iter().filter(|file| !ledger.deliveries[&file.name].held.is_empty()).count();
-        let gone = if counts_gone { self.gone.len() } else { 0 };
         let counts = [
             (self.new.len(), "new file"),
             (self.changed.len(), "changed file"),
-            (gone, "vanished file"),
+            (self.gone.len(), "vanished file"),
             (held, "partly loaded file"),
         ];
         counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count as u64, noun)).collect()
