@@ -20,6 +20,9 @@ pub fn query(runner: &Runner, sql: &str, at: Option<Instant>) -> Result<(Vec<Col
         resolve(runner.store, &query, at)?,
         &Bindings { is_question: true, ..runner.bindings() },
     )?;
+    if plan.columns().is_empty() {
+        return Err(crate::Error::wrong("the query has no columns; start it with `select *`"));
+    }
     Ok((plan.columns().to_vec(), plan.run(None, &runner.cancel)?))
 }
 

@@ -140,6 +140,9 @@ impl<'a> Rows<'a> {
                 return Err(same_name(earlier, index, &name).into());
             }
             let Some(column) = self.column(&name)? else { continue };
+            if Type::of(field.data_type()).is_some_and(|kind| depth(&kind) > limits::NESTING) {
+                return Err(limits::deep_nesting().into());
+            }
             if Type::of(field.data_type()).is_none() {
                 return Err(Flaw::new(format!(
                     "cannot be read: {}",
@@ -240,4 +243,13 @@ pub fn same_name(first: usize, second: usize, name: &str) -> Flaw {
     Flaw::new(format!("gives columns {} and {} the same name", first + 1, second + 1))
         .value(name)
         .hint("names are compared without case or punctuation; if that is not the header, set `skip` under `source`")
+}
+
+/// Levels of lists and records.
+fn depth(kind: &Type) -> usize {
+    match kind {
+        Type::List(inner) | Type::Map(_, inner) => 1 + depth(inner),
+        Type::Struct(columns) => 1 + columns.iter().map(|column| depth(&column.kind)).max().unwrap_or(0),
+        _ => 0,
+    }
 }

@@ -119,10 +119,11 @@ impl Store {
         columns: &[Column],
         visit: impl Fn(&Piece, RecordBatch) -> Result<T, E> + Sync,
     ) -> Result<Vec<Vec<T>>, E> {
-        let mut files: BTreeMap<&str, (u64, Vec<(u64, usize)>)> = BTreeMap::new();
+        // For each file: its size, and the first row and the index of each piece that is wanted of it.
+        let mut files = BTreeMap::<&str, _>::new();
         for (index, piece) in pieces.iter().enumerate() {
             if let Place::File { path, file, offset } = &piece.place {
-                files.entry(path).or_insert((file.size, Vec::new())).1.push((*offset, index));
+                files.entry(path).or_insert((file.size, Vec::<(u64, usize)>::new())).1.push((*offset, index));
             }
         }
         let from_files = files.into_par_iter().map(|(path, (size, mut wanted))| {

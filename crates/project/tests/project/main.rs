@@ -1,6 +1,8 @@
 //! What a wrong project is told, and what counts as a change to a right one.
 #![allow(clippy::unwrap_used)]
 
+mod damage;
+
 use tidegate_core::Digest;
 use tidegate_project::sql::Query;
 use tidegate_project::{Env, Project, Test};

@@ -17,6 +17,7 @@ use super::table::Table;
 use super::text::{self, HEAD, Text};
 use crate::cells::Origin;
 use crate::fault::{Flaw, Place, Stop};
+use crate::limits;
 use crate::pass::Task;
 use crate::rows::Rows;
 
@@ -212,6 +213,8 @@ fn parse<'a>(
         };
         match add(rows) {
             Ok(()) => table.end_row(place, rows)?,
+            // Every further row would cost a cell in each of the columns.
+            Err(flaw) if columns.len() >= limits::COLUMNS => return Err(flaw.at(place).into()),
             Err(flaw) => {
                 table.drop_row();
                 rows.flaw(flaw.at(place));

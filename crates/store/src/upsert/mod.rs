@@ -15,7 +15,7 @@ use tidegate_core::{Column, Digest, Type};
 pub use self::merge::merge;
 use crate::keys::{At, Keys, repeated};
 use crate::piece::hashes;
-use crate::{Holding, Ledger, Lot, ORIGIN, Piece, Result};
+use crate::{Holding, Ledger, ORIGIN, Piece, Result, Segment};
 
 /// An origin is a delivery's id above this many bits of row number.
 const ROW_BITS: u32 = 41;
@@ -51,8 +51,8 @@ pub struct Standings {
 /// Rows to be upserted, and what becomes of them.
 pub struct Incoming {
     batches: Vec<RecordBatch>,
-    /// For each piece: its lot, its position, its sum and how many of the batches are its.
-    pieces: Vec<(Lot, u64, Digest, usize)>,
+    /// Each piece, and how many of the batches are its.
+    pieces: Vec<(Segment, usize)>,
     fates: Vec<Vec<Fate>>,
     /// The best rows of keys for which nothing says which is best.
     pub ties: Vec<RecordBatch>,
@@ -122,9 +122,7 @@ impl Incoming {
     ) -> Result<Self, E> {
         let batches: Vec<RecordBatch> =
             pieces.iter().flat_map(|piece| piece.in_memory().unwrap_or_default()).cloned().collect();
-        let outline = |piece: &Piece| {
-            (piece.segment.lot, piece.segment.position, piece.segment.sum, piece.in_memory().map_or(0, <[_]>::len))
-        };
+        let outline = |piece: &Piece| (piece.segment, piece.in_memory().map_or(0, <[_]>::len));
         let fates = |batch: &RecordBatch| {
             Ok(match deletes(batch)? {
                 Some(deletes) => {
@@ -141,7 +139,7 @@ impl Incoming {
 
     fn settle_repeats(&mut self, rule: &Rule) -> Result<()> {
         let groups = repeated(&self.batches.iter().map(|batch| rule.keys(batch)).collect::<Vec<_>>())?;
-        let judge = |groups: &[Vec<At>]| -> Result<(Vec<(At, Fate)>, Vec<At>)> {
+        let judge = |groups: &[Vec<At>]| -> Result<_> {
             let places = groups.concat();
             let rows = self.gather(&places)?;
             let (standings, hashes) = (rule.standings(&rows)?, hashes(&rows));
@@ -189,10 +187,12 @@ impl Incoming {
     /// Each piece's winners, deletes and losers, after `finish` has had them.
     pub fn into_pieces(self, finish: impl Fn(Piece) -> Result<Vec<Piece>> + Sync) -> Result<Vec<Piece>> {
         let mut rest = self.batches.into_iter().zip(self.fates);
-        let pieces: Vec<_> =
-            self.pieces.into_iter().map(|piece| (piece, rest.by_ref().take(piece.3).collect::<Vec<_>>())).collect();
-        let divide = |((lot, position, sum, _), batches): (_, Vec<(RecordBatch, Vec<Fate>)>)| {
-            let (lot, position, sum): (Lot, u64, Digest) = (lot, position, sum);
+        let pieces: Vec<_> = self
+            .pieces
+            .into_iter()
+            .map(|(segment, count)| (segment, rest.by_ref().take(count).collect::<Vec<_>>()))
+            .collect();
+        let divide = |(Segment { lot, position, sum, .. }, batches): (Segment, Vec<(RecordBatch, Vec<Fate>)>)| {
             let only = |wanted: &dyn Fn(Fate) -> bool| -> Result<Vec<RecordBatch>> {
                 let some = batches.iter().filter(|(_, fates)| fates.iter().any(|fate| wanted(*fate)));
                 let mask = |fates: &[Fate]| {
