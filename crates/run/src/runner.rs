@@ -161,11 +161,11 @@ impl Runner<'_> {
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
         let turn = |asset, upstream: Vec<&Build>| {
             let skipped = |why| {
-                Turn::Done(published(
+                Turn::Done(Box::new(published(
                     Build { status: Status::Skipped, why, ..Build::default() },
                     asset,
                     &self.store.head(&asset.name),
-                ))
+                )))
             };
             if let Some(blocker) = upstream.iter().find(|build| !build.status.is_settled()) {
                 return skipped(format!(
@@ -188,7 +188,7 @@ impl Runner<'_> {
                 .filter(|look| look.reasons.is_empty() && demand.is_none())
                 .and_then(|_| self.fresh(asset))
             {
-                Some(build) => Turn::Done(build),
+                Some(build) => Turn::Done(build.into()),
                 None => Turn::Work(Box::new(move || self.attempts(asset, look, demand, backfill, bindings, run))),
             }
         };

@@ -11,7 +11,7 @@ const STACK: usize = 64 << 20;
 
 pub(crate) enum Turn<'a> {
     /// It was settled on the spot, so a run with nothing to do starts no thread.
-    Done(Build),
+    Done(Box<Build>),
     Work(Box<dyn FnOnce() -> Build + Send + 'a>),
 }
 
@@ -41,11 +41,11 @@ pub(crate) fn each<'a>(
             let (place, build) = match (running < most).then(|| ready.pop_first()).flatten() {
                 Some(place) => {
                     match turn(assets[place], needs[place].iter().filter_map(|need| builds[*need].as_ref()).collect()) {
-                        Turn::Done(build) => (place, build),
+                        Turn::Done(build) => (place, *build),
                         Turn::Work(work) => {
                             let sender = sender.clone();
                             let work = move || {
-                                sender.send((place, std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))))
+                                sender.send((place, std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))).ok();
                             };
                             std::thread::Builder::new()
                                 .stack_size(STACK)

@@ -23,6 +23,9 @@ use crate::{Error, Result};
 /// For each piece, the rows that fail, in order.
 type Offenders = Vec<Vec<u64>>;
 
+/// The piece that a batch of keys is from, and its first row in that piece.
+type Start = (usize, u64);
+
 impl Gate<'_> {
     /// Judges the candidate table, and gives the newest value of each column that must be fresh.
     pub fn judge_table(
@@ -162,7 +165,7 @@ impl Gate<'_> {
         Ok(())
     }
 
-    fn keys(&self, pieces: &[Piece], key: &[Column]) -> Result<(Vec<Keys>, Vec<(usize, u64)>)> {
+    fn keys(&self, pieces: &[Piece], key: &[Column]) -> Result<(Vec<Keys>, Vec<Start>)> {
         let read = self.job.store.scan(pieces, key, |_, batch| Ok::<_, Error>(batch))?;
         let starts = |(piece, batches): (usize, Vec<RecordBatch>)| {
             batches.into_iter().scan(0, move |start, batch| {
@@ -319,7 +322,7 @@ impl Inspector<'_> {
     }
 }
 
-fn offenders(pieces: usize, places: &[(usize, u64)], failing: Vec<(usize, usize)>) -> Offenders {
+fn offenders(pieces: usize, places: &[Start], failing: Vec<(usize, usize)>) -> Offenders {
     let mut offenders = vec![Vec::new(); pieces];
     failing.into_iter().for_each(|(batch, row)| offenders[places[batch].0].push(places[batch].1 + row as u64));
     offenders.iter_mut().for_each(|rows| rows.sort_unstable());
