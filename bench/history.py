@@ -6,7 +6,6 @@ A source is partitioned by day and a step sums each day. Every version is one ru
 moved away, as a landing folder's are.
 """
 
-import json
 import statistics
 import sys
 import tempfile
@@ -48,22 +47,19 @@ class Project:
         file.unlink()
         return took
 
-    def measure(self, first_day: int) -> dict[str, float]:
-        loads = [self.load(first_day + day) for day in range(TRIALS)]
-        self.run()
-        idle = [self.run() for _ in range(TRIALS)]
-        return {
-            "load_ms": round(statistics.median(loads) * 1000, 1),
-            "idle_ms": round(statistics.median(idle) * 1000, 1),
-        }
-
 
 def main(versions: int = 10_000, days: int = 3650) -> None:
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         old = Project(Path(first))
         for version in range(versions):
             old.load(version * days // versions)
-        print(json.dumps({"old": old.measure(days), "new": Project(Path(second)).measure(0)}))
+        # In turns, so that a change in the machine's speed falls on both alike.
+        new = Project(Path(second))
+        loads = [(old.load(days + day), new.load(day)) for day in range(TRIALS)]
+        idle = [(old.run(), new.run()) for _ in range(TRIALS + 1)][1:]
+        for name, pairs in (("one-file load", loads), ("idle run", idle)):
+            long_past, no_past = (statistics.median(side) * 1000 for side in zip(*pairs))
+            print(f"{name}: {long_past:.0f} ms, and {no_past:.0f} ms in a new store")
 
 
 if __name__ == "__main__":
