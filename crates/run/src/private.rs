@@ -27,8 +27,9 @@ pub(crate) fn private_given(
     lineage: &Lineage,
 ) -> Result<BTreeSet<String>> {
     let mut known: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    if project.assets.values().any(declares) {
-        for other in project.select(&asset.upstream())?.into_iter().filter(|_| !asset.upstream().is_empty()) {
+    let upstream = asset.upstream();
+    if !upstream.is_empty() && project.assets.values().any(declares) {
+        for other in project.select(&upstream)? {
             let private = follow(other, &store.ledger(&other.name)?.notes.lineage, &known);
             known.insert(&other.name, private);
         }

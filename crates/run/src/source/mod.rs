@@ -72,7 +72,7 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
         let gathered = intake.finish();
         report.notices.extend(notices);
         ledger.notes.learned = serde_json::to_value(learned).map_err(Error::compute)?;
-        ledger.notes.partitions = partitions.filter(|_| job.asset.loading.partition.is_some());
+        ledger.notes.partitions = partitions;
         let finish = |((reading, delivered), (input, end)): ((&Reading, Delivered), (&Input, u64))| {
             let mut reading = reading.clone();
             let rows = gathered.pieces.iter().filter(|piece| piece.holds != Holding::Rejected);

@@ -60,14 +60,19 @@ pub(crate) fn functions() -> impl Iterator<Item = AggregateUDF> {
     })
 }
 
+/// Serves a query with groups or one without.
+trait Folds: Accumulator + GroupsAccumulator {}
+
+impl<T: Accumulator + GroupsAccumulator> Folds for T {}
+
 impl Exact {
     fn collects(&self) -> bool {
         matches!(self.statistic, Statistic::Median | Statistic::Quantile)
     }
 
-    fn start(&self, input: &DataType, output: &DataType, share: f64) -> Box<dyn Accumulator> {
+    /// For the statistics that keep no values.
+    fn folding(&self, input: &DataType, output: &DataType) -> Box<dyn Folds> {
         match (self.statistic, input) {
-            (Statistic::Median | Statistic::Quantile, _) => Box::new(Quantile::new(share, output.clone())),
             (Statistic::Variance(_) | Statistic::Deviation(_), _) => {
                 Box::new(Folding::<Moments>::new(self.statistic, input, output))
             }
@@ -135,7 +140,10 @@ impl AggregateUDFImpl for Exact {
         let share =
             if call.order_bys.first().is_some_and(|order| order.options.descending) { 1.0 - share } else { share };
         let input = call.expr_fields[0].data_type();
-        let inner = self.start(input, call.return_type(), share);
+        let inner: Box<dyn Accumulator> = match self.collects() {
+            true => Box::new(Quantile::new(share, call.return_type().clone())),
+            false => self.folding(input, call.return_type()),
+        };
         Ok(if call.is_distinct { Box::new(Distinct::new(inner, input.clone())) } else { inner })
     }
 
@@ -144,14 +152,7 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        let (input, output) = (call.expr_fields[0].data_type(), call.return_type());
-        Ok(match (self.statistic, input) {
-            (Statistic::Variance(_) | Statistic::Deviation(_), _) => {
-                Box::new(Folding::<Moments>::new(self.statistic, input, output))
-            }
-            (_, DataType::Float64) => Box::new(Folding::<Floats>::new(self.statistic, input, output)),
-            _ => Box::new(Folding::<Wholes>::new(self.statistic, input, output)),
-        })
+        Ok(self.folding(call.expr_fields[0].data_type(), call.return_type()))
     }
 
     fn supports_within_group_clause(&self) -> bool {
