@@ -28,6 +28,9 @@ pub struct Global {
     /// Work as if started in this folder
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub folder: Option<PathBuf>,
+    /// Work on this instance; by default the first in tidegate.yaml
+    #[arg(long, value_name = "NAME", env = "TIDEGATE_INSTANCE", hide_env_values = true, global = true)]
+    pub instance: Option<String>,
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub json: bool,

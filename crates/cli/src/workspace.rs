@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tidegate_core::{Cancel, Clock, Instant};
-use tidegate_project::{Env, Problem, Project};
+use tidegate_project::{Choices, Env, Problem, Project};
 use tidegate_python::Workers;
 use tidegate_run::{Observer, Runner};
 use tidegate_sql::DataFusion;
@@ -48,9 +48,10 @@ impl Global {
 
     pub fn project(&self, needs: Needs, env: &Env) -> Result<Project> {
         let root = Project::find(&self.here()?)?;
+        let choices = Choices { instance: self.instance.clone(), vars: self.vars.clone() };
         let project = match needs {
-            Needs::Settings => Project::settings(&root, &self.vars, env.lenient()).map_err(Failure::from),
-            Needs::Assets => Project::load(&root, &self.vars, env.clone()).map_err(Failure::from),
+            Needs::Settings => Project::settings(&root, &choices, env.lenient()).map_err(Failure::from),
+            Needs::Assets => Project::load(&root, &choices, env.clone()).map_err(Failure::from),
         };
         project.map_err(|failure| failure.under(&root))
     }
@@ -59,7 +60,12 @@ impl Global {
 impl Workspace {
     /// Changes nothing and never waits.
     pub fn look(project: Project) -> Result<Self> {
-        Ok(Self::new(Store::open(folder(&project), Clock::system())?, project, interruptible(), None))
+        Ok(Self::new(
+            Store::open(folder(&project), &project.instance.name, Clock::system())?,
+            project,
+            interruptible(),
+            None,
+        ))
     }
 
     /// The same, but finishes what a crash left between the journal and the Delta logs.
@@ -79,7 +85,7 @@ impl Workspace {
             crate::output::time(clock.now())
         );
         let waiting = |other: &str| Message::notice(format!("waiting for {other} to finish")).say();
-        let (store, lease) = Store::lease(folder(&project), clock, &holder, &cancel, &waiting)?;
+        let (store, lease) = Store::lease(folder(&project), &project.instance.name, clock, &holder, &cancel, &waiting)?;
         Ok(Self::new(store, project, cancel, Some(lease)))
     }
 

@@ -44,6 +44,11 @@ impl Asset {
         !matches!(self.kind, Kind::Features(_) | Kind::Model(_))
     }
 
+    /// Whether its rows come from outside the project: a source, or partitions of a function that names no asset.
+    pub fn reads_outside(&self) -> bool {
+        matches!(self.kind, Kind::Source(_)) || self.function().is_some() && self.inputs().is_empty()
+    }
+
     /// What it is built from.
     pub fn inputs(&self) -> Vec<Located<TableName>> {
         let named = |name: &Located<String>| Located { value: TableName::published(&name.value), line: name.line };

@@ -20,6 +20,8 @@ pub struct Contract {
     /// The rules of the columns, then the key, then `checks`.
     pub checks: Vec<Check>,
     pub drift: Option<Drift>,
+    /// What drift does where it is watched without being asked for.
+    pub default_drift: Drift,
     pub new_columns: NewColumns,
 }
 
@@ -85,10 +87,11 @@ pub enum Severity {
     Stop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Drift {
     Off,
     Notice,
+    #[default]
     Stop,
 }
 
@@ -102,6 +105,13 @@ pub enum NewColumns {
 
 /// How an asset's settings spell its columns. A source's are spelt as its files' headings are.
 pub(crate) type Spelling = fn(&str) -> String;
+
+impl Check {
+    /// Whether it judges rows together, so that some of a table's rows may fail though all of them pass.
+    pub fn is_about_many(&self) -> bool {
+        self.tolerate > 0.0 || matches!(self.test, Test::MaxNull(..) | Test::FreshWithin(..) | Test::Measure { .. })
+    }
+}
 
 impl Contract {
     pub(crate) fn read(fields: &Fields, spell: Spelling) -> Result<Self> {

@@ -5,19 +5,28 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
-use tidegate_core::words::suggest;
+use tidegate_core::words::{quoted, suggest};
 use tidegate_core::{Column, Duration, Zone};
 
 use crate::asset_file::Surroundings;
 use crate::graph::{self, RUN_VARIABLES, SLICE_VARIABLES};
 use crate::problem::{Problem, Problems, Result};
 use crate::yaml::{Literal, Node, Scalar, read_text};
-use crate::{Asset, Env};
+use crate::{Asset, DEFAULT_INSTANCE, Env, Instance, Instances};
 
 pub const PROJECT_FILE: &str = "tidegate.yaml";
 
 pub type Vars = BTreeMap<String, Scalar>;
 
+/// What a command says of how the project is to be read.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    /// By default the first.
+    pub instance: Option<String>,
+    pub vars: Vec<(String, String)>,
+}
+
+/// A project as one of its instances sees it.
 #[derive(Clone, Debug)]
 pub struct Project {
     pub root: PathBuf,
@@ -25,6 +34,8 @@ pub struct Project {
     pub zone: Zone,
     pub vars: Vars,
     pub retain: Duration,
+    pub instance: Instance,
+    pub instances: Instances,
     /// Upstream first.
     pub assets: IndexMap<String, Asset>,
     pub env: Env,
@@ -39,9 +50,9 @@ impl Project {
         })
     }
 
-    /// Reads everything. `overrides` are the `--var` arguments.
-    pub fn load(root: &Path, overrides: &[(String, String)], env: Env) -> Result<Self, Problems> {
-        let mut project = Self::settings(root, overrides, env)?;
+    /// Reads everything.
+    pub fn load(root: &Path, choices: &Choices, env: Env) -> Result<Self, Problems> {
+        let mut project = Self::settings(root, choices, env)?;
         let around = Surroundings { root, zone: project.zone, env: &project.env };
         let read: Vec<_> =
             files_under(root, "assets")?.into_par_iter().filter_map(|file| read_asset(&file, around)).collect();
@@ -65,14 +76,17 @@ impl Project {
             problems.iter_mut().for_each(|problem| problem.message = project.env.redact(&problem.message));
             return Err(Problems(problems));
         }
+        project.instance.check(&assets).map_err(|problem| problem.in_file(PROJECT_FILE))?;
+        assets.values_mut().for_each(|asset| project.instance.soften(&project.instances, asset));
         project.assets = graph::order(assets)?;
         Ok(project)
     }
 
     /// Reads `tidegate.yaml` alone, so that the store can be looked at while an asset is being edited.
-    pub fn settings(root: &Path, overrides: &[(String, String)], env: Env) -> Result<Self> {
-        let mut project = Self::read_settings(root, env).map_err(|problem| problem.in_file(PROJECT_FILE))?;
-        for (name, text) in overrides {
+    pub fn settings(root: &Path, choices: &Choices, env: Env) -> Result<Self> {
+        let mut project = Self::read_settings(root, choices.instance.as_deref(), env)
+            .map_err(|problem| problem.in_file(PROJECT_FILE))?;
+        for (name, text) in &choices.vars {
             let Some(variable) = project.vars.get_mut(name) else {
                 let hint = suggest(name, project.vars.keys().map(String::as_str));
                 return Err(Problem::new(format!("`--var {name}` is not under `vars` in {PROJECT_FILE}")).hint(hint));
@@ -90,23 +104,51 @@ impl Project {
     /// A project of no folder, for checking files against a contract.
     pub fn detached(env: Env) -> Self {
         let (root, name, retain) = (PathBuf::new(), String::new(), Duration::days(30));
-        Self { root, name, zone: Zone::UTC, vars: Vars::new(), retain, assets: IndexMap::new(), env }
+        let instance = Instance::named(DEFAULT_INSTANCE);
+        let instances = Instances::from([(instance.name.clone(), instance.clone())]);
+        Self {
+            root,
+            name,
+            zone: Zone::UTC,
+            vars: Vars::new(),
+            retain,
+            instance,
+            instances,
+            assets: IndexMap::new(),
+            env,
+        }
     }
 
-    fn read_settings(root: &Path, env: Env) -> Result<Self> {
-        let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env)?;
-        let later = ["store", "online", "memory", "schedule", "alerts", "instances", "engine"];
-        let fields = node.fields(&["name", "timezone", "vars", "retain"], &later)?;
-        let mut project = Self { root: root.to_owned(), name: fields.required("name")?.text()?, ..Self::detached(env) };
-        project.zone = fields.read("timezone", read_zone)?.unwrap_or(project.zone);
-        project.retain = fields.read("retain", Node::parsed)?.unwrap_or(project.retain);
-        for (name, node) in fields.read("vars", Node::entries)?.unwrap_or_default() {
+    fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
+        // A variable that only another instance uses need not be set.
+        let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
+        let later = ["store", "online", "memory", "schedule", "alerts", "engine"];
+        let fields = node.fields(&["name", "timezone", "vars", "retain", "instances"], &later)?;
+        let name = fields.required("name")?.in_use(&env)?.text()?;
+        let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
+        project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
+        project.retain = fields.read("retain", |node| node.in_use(&env)?.parsed())?.unwrap_or(project.retain);
+        if let Some(all) = fields.read("instances", |node| Instance::read_all(node, project.zone))? {
+            project.instances = all;
+        }
+        project.instance = instance.map_or(Ok(&project.instances[0]), |name| project.instance_named(name))?.clone();
+        let listed = fields.read("instances", Node::entries)?.unwrap_or_default();
+        let own = listed.iter().find(|(name, _)| name.value == project.instance.name);
+        let nothing = Node::NOTHING;
+        let own = Instance::fields(own.map_or(&nothing, |(_, node)| node))?;
+
+        let mut vars = BTreeMap::new();
+        for declared in [&fields, &own] {
+            let entries = declared.read("vars", Node::entries)?.unwrap_or_default();
+            vars.extend(entries.iter().map(|(name, node)| (&name.value, (name, node))));
+        }
+        for (name, node) in vars.into_values() {
             if RUN_VARIABLES.iter().chain(&SLICE_VARIABLES).any(|taken| *taken == name.value) {
                 return Err(name
                     .line
                     .problem(format!("`${}` is set by Tidegate; give this variable another name", name.value)));
             }
-            let mut variable = node.scalar()?;
+            let mut variable = node.in_use(&env)?.scalar()?;
             if matches!(&variable.value, Literal::Text(text) if variable.written.is_none() && text.contains("${") && project.env.is_missing_from(text))
             {
                 continue;
@@ -117,6 +159,19 @@ impl Project {
             project.vars.insert(name.value.clone(), variable);
         }
         Ok(project)
+    }
+
+    pub fn instance_named(&self, name: &str) -> Result<&Instance> {
+        self.instances.get(name).ok_or_else(|| {
+            let names = || self.instances.keys().map(String::as_str);
+            let hint = suggest(name, names()).unwrap_or_else(|| format!("the project has {}", quoted(names())));
+            Problem::new(format!("there is no instance named `{name}`")).hint(hint)
+        })
+    }
+
+    /// The chosen instance, the one that it is from, and so on.
+    pub fn descent(&self) -> impl Iterator<Item = &Instance> {
+        self.instance.descent(&self.instances)
     }
 
     pub fn asset(&self, name: &str) -> Result<&Asset> {

@@ -85,9 +85,15 @@ impl Node {
         Ok(node)
     }
 
+    /// For a setting that was parsed leniently and turns out to apply: its variables must all be set.
+    pub fn in_use(&self, env: &Env) -> Result<Self> {
+        let mut node = self.clone();
+        node.expand(env).map(|()| node)
+    }
+
     fn expand(&mut self, env: &Env) -> Result<()> {
         match &mut self.value {
-            Value::Scalar(Scalar { value: Literal::Text(text), written }) => {
+            Value::Scalar(Scalar { value: Literal::Text(text), written: written @ None }) => {
                 if let Some(expanded) = env.expand(text).map_err(|message| self.line.problem(message))? {
                     *written = Some(std::mem::replace(text, expanded));
                 }

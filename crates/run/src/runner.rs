@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tidegate_core::{Cancel, Duration, Instant};
 use tidegate_project::{Asset, Kind, Project};
 use tidegate_python::Workers;
-use tidegate_store::{Basis, Build, INSTANCE, Outcome, Record, Run, RunStatus, Status, Store};
+use tidegate_store::{Basis, Build, Outcome, Record, Run, RunStatus, Status, Store};
 
 use crate::decide::{Reason, decide, wanted};
 use crate::derived::slices::{self, Backfill};
@@ -196,7 +196,7 @@ impl Runner<'_> {
         let git_commit = git::commit(&self.project.root);
         let report = Run {
             run,
-            instance: INSTANCE.to_owned(),
+            instance: self.store.instance().to_owned(),
             status: if self.cancel.check().is_err() { RunStatus::Failed } else { RunStatus::of(&builds) },
             command: command.to_owned(),
             started,

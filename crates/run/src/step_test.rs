@@ -48,7 +48,7 @@ impl Runner<'_> {
     fn try_test(&self, test: &StepTest, tested: Tested) -> Result<Tested> {
         let scratch = tempfile::tempdir().map_err(Error::compute)?;
         let (project, target, as_of) = self.arrange(test, scratch.path())?;
-        let store = Store::open(Arc::new(Folder(scratch.path().join("store"))), Clock::system())?;
+        let store = Store::open(Arc::new(Folder(scratch.path().join("store"))), "test", Clock::system())?;
         let run =
             Runner { project: &project, store: &store, observer: &(), cancel: self.cancel.clone(), as_of, ..*self }
                 .run(std::slice::from_ref(&target), false)?;

@@ -9,12 +9,12 @@ use serde_json::json;
 use tidegate_core::{Digest, schema_of};
 
 use crate::store::create_once;
-use crate::{Entry, Error, Holding, INSTANCE, Result, Store, Update};
+use crate::{Entry, Error, Holding, Result, Store, Update};
 
 const CHECKPOINT_EVERY: u64 = 100;
 
 pub(crate) fn table_folder(asset: &str) -> String {
-    format!("{INSTANCE}/tables/{asset}")
+    format!("tables/{asset}")
 }
 
 /// Of the table's `count`th commit.

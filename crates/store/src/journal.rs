@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Digest, Instant};
 
-use crate::{Change, Error, Head, INSTANCE, Record, Result, Storage};
+use crate::{Change, Error, Head, Record, Result, Storage};
 
 /// All that one event changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl State {
 }
 
 pub(crate) fn entry_path(number: u64) -> String {
-    format!("{INSTANCE}/journal/{number:020}.json")
+    format!("journal/{number:020}.json")
 }
 
 /// Two lines of JSON: the value, and the digest of the first line, so that damage cannot pass for history.

@@ -5,6 +5,7 @@
 
 mod delta;
 mod error;
+pub mod instance;
 mod journal;
 pub mod keys;
 mod lease;
@@ -26,4 +27,4 @@ pub use piece::{Piece, select, totals};
 pub use record::*;
 pub use stage::Stage;
 pub use storage::{Folder, Storage};
-pub use store::{FORMAT, INSTANCE, Moment, Store};
+pub use store::{FORMAT, Moment, Store};

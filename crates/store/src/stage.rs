@@ -13,9 +13,7 @@ use tidegate_core::{Cancel, Column, Digest, columns_of};
 use crate::delta::table_folder;
 use crate::parquet::{Opened, encode};
 use crate::piece::Place;
-use crate::{
-    Attached, Attachment, DataFile, Error, Head, Holding, INSTANCE, Ledger, Piece, Record, Result, Segment, Store,
-};
+use crate::{Attached, Attachment, DataFile, Error, Head, Holding, Ledger, Piece, Record, Result, Segment, Store};
 
 /// Small pieces are packed into files of up to this many rows or bytes.
 const FILE_ROWS: u64 = 256 * 1024;
@@ -121,7 +119,7 @@ impl Stage<'_> {
         let name = uuid::Uuid::new_v4().simple();
         let path = match holds {
             Holding::Table => format!("{}/part-{name}.parquet", table_folder(self.asset)),
-            _ => format!("{INSTANCE}/side/{}/{holds}-{name}.parquet", self.asset),
+            _ => format!("side/{}/{holds}-{name}.parquet", self.asset),
         };
         let checksum = self.put(&path, bytes)?;
         Ok(Piece::of_file(&path, &Arc::new(DataFile { holds, size: bytes.len() as u64, checksum, segments })).collect())
@@ -129,7 +127,7 @@ impl Stage<'_> {
 
     pub fn attach(&self, ledger: &mut Ledger, kind: Attached, bytes: &[u8]) -> Result<()> {
         if ledger.attachments.get(&kind).is_none_or(|old| old.checksum != Digest::of_bytes(bytes)) {
-            let path = format!("{INSTANCE}/side/{}/{kind}-{}", self.asset, uuid::Uuid::new_v4().simple());
+            let path = format!("side/{}/{kind}-{}", self.asset, uuid::Uuid::new_v4().simple());
             ledger.attachments.insert(kind, Attachment { checksum: self.put(&path, bytes)?, path });
         }
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! They are those of an object store, with durability added: object_store's local file system never syncs.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -22,6 +23,13 @@ pub trait Storage: Send + Sync {
     /// Every file under a folder, with its size.
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>>;
     fn delete(&self, path: &str) -> io::Result<()>;
+    /// Durably gives each file a second path without copying it, or finds that it has that path already.
+    fn link(&self, pairs: &[(String, String)]) -> io::Result<()>;
+    /// The names of the folders directly in a folder.
+    fn folders(&self, folder: &str) -> io::Result<Vec<String>>;
+    /// Moves a whole folder in one durable step.
+    fn move_folder(&self, from: &str, to: &str) -> io::Result<()>;
+    fn delete_folder(&self, folder: &str) -> io::Result<()>;
     /// Where the SQL engine and other tools find a file.
     fn locate(&self, path: &str) -> PathBuf;
 }
@@ -86,8 +94,36 @@ impl Storage for Folder {
     }
 
     fn delete(&self, path: &str) -> io::Result<()> {
-        fs::remove_file(self.locate(path))
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        excusing(ErrorKind::NotFound, fs::remove_file(self.locate(path)))
+    }
+
+    fn link(&self, pairs: &[(String, String)]) -> io::Result<()> {
+        let mut folders = BTreeMap::new();
+        for (from, to) in pairs {
+            let to = self.locate(to);
+            let folder = to.parent().unwrap_or(&self.0);
+            if folders.insert(folder.to_owned(), to.clone()).is_none() {
+                make_folder(folder)?;
+            }
+            excusing(ErrorKind::AlreadyExists, fs::hard_link(self.locate(from), to))?;
+        }
+        folders.values().try_for_each(|file| sync_parent(file))
+    }
+
+    fn folders(&self, folder: &str) -> io::Result<Vec<String>> {
+        let entries: Vec<_> =
+            excusing(ErrorKind::NotFound, fs::read_dir(self.locate(folder)).and_then(Iterator::collect))?;
+        let folders = entries.into_iter().filter(|entry| entry.path().is_dir());
+        Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    fn move_folder(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.locate(from), self.locate(to))?;
+        sync_parent(&self.locate(to))
+    }
+
+    fn delete_folder(&self, folder: &str) -> io::Result<()> {
+        excusing(ErrorKind::NotFound, fs::remove_dir_all(self.locate(folder)))
     }
 
     fn locate(&self, path: &str) -> PathBuf {
@@ -127,9 +163,30 @@ impl Storage for Nowhere {
         Ok(())
     }
 
+    fn link(&self, _: &[(String, String)]) -> io::Result<()> {
+        Err(ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    fn folders(&self, _: &str) -> io::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn move_folder(&self, _: &str, _: &str) -> io::Result<()> {
+        Err(ErrorKind::NotFound.into())
+    }
+
+    fn delete_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     fn locate(&self, path: &str) -> PathBuf {
         path.into()
     }
+}
+
+/// An error of this kind means that there was nothing to do.
+fn excusing<T: Default>(kind: ErrorKind, outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| if error.kind() == kind { Ok(T::default()) } else { Err(error) })
 }
 
 /// A file is only as durable as every folder above it.

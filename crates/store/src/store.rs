@@ -13,19 +13,23 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Cancel, Clock, Digest, Instant};
 
+use crate::instance::{self, Within};
 use crate::journal::{self, State, entry_path};
 use crate::storage::Nowhere;
 use crate::{Attached, Entry, Error, Head, Holding, Lease, Ledger, Record, Result, Storage, Update, delta};
 
 /// The version of everything that is stored, fingerprints included.
 pub const FORMAT: u32 = 1;
-pub const INSTANCE: &str = "default";
 const FORMAT_FILE: &str = "format.json";
 
 /// A snapshot is written once opening would replay this many entries or bytes.
 const REPLAY_LIMIT: (usize, usize) = (16, 64 << 10);
 
+/// One instance's part of the store.
 pub struct Store {
+    pub(crate) root: Arc<dyn Storage>,
+    instance: String,
+    /// The instance's folder, which every path in its journal is relative to.
     pub(crate) storage: Arc<dyn Storage>,
     clock: Clock,
     view: Mutex<View>,
@@ -71,25 +75,38 @@ impl Replayed {
 
 impl Store {
     /// Opens for reading. It never waits and writes nothing; a store that does not exist is empty.
-    pub fn open(storage: Arc<dyn Storage>, clock: Clock) -> Result<Self> {
-        check_format(&*storage)?;
+    pub fn open(root: Arc<dyn Storage>, instance: &str, clock: Clock) -> Result<Self> {
+        check_format(&*root)?;
+        let storage: Arc<dyn Storage> = Arc::new(Within::new(root.clone(), instance));
         let snapshot = journal::load(&*storage, &snapshot_path(None)).ok().flatten();
         let mut view = View { state: snapshot.map(|(state, _)| state).unwrap_or_default(), ..View::default() };
         while let Some((entry, size)) = journal::load(&*storage, &entry_path(view.state.entry + 1))? {
             view.state.apply(&entry);
             view.replayed.add(size);
         }
-        Ok(Self { storage, clock, view: Mutex::new(view) })
+        Ok(Self { root, instance: instance.to_owned(), storage, clock, view: Mutex::new(view) })
+    }
+
+    /// Opens another instance of the same store for reading, or this one as it is now.
+    pub fn sibling(&self, instance: &str) -> Result<Self> {
+        Self::open(self.root.clone(), instance, self.clock.clone())
     }
 
     /// A store with nothing in it and no place on disk, for gating files without a project.
     pub fn empty(clock: Clock) -> Self {
-        Self { storage: Arc::new(Nowhere), clock, view: Mutex::default() }
+        Self {
+            root: Arc::new(Nowhere),
+            instance: String::new(),
+            storage: Arc::new(Nowhere),
+            clock,
+            view: Mutex::default(),
+        }
     }
 
     /// Opens for writing, once it is `holder`'s turn.
     pub fn lease(
         storage: Arc<dyn Storage>,
+        instance: &str,
         clock: Clock,
         holder: &str,
         cancel: &Cancel,
@@ -100,8 +117,17 @@ impl Store {
             create_once(&*storage, ".gitignore", b"*\n")?;
             create_once(&*storage, FORMAT_FILE, format.as_bytes())?;
         }
-        let lease = Lease::take(&storage.locate(&format!("{INSTANCE}.lease")), holder, cancel, waiting)?;
-        Ok((Self::open(storage, clock)?, lease))
+        let lease = Lease::take(&instance::lease_file(&*storage, instance), holder, cancel, waiting)?;
+        Ok((Self::open(storage, instance, clock)?, lease))
+    }
+
+    pub fn instance(&self) -> &str {
+        &self.instance
+    }
+
+    /// Whether the journal has no entry that this view lacks.
+    pub fn is_current(&self) -> Result<bool> {
+        Ok(!self.has(&entry_path(self.last_entry() + 1))?)
     }
 
     pub fn now(&self) -> Instant {
@@ -184,7 +210,13 @@ impl Store {
 
     fn sized_entry(&self, number: u64) -> Result<(Entry, usize)> {
         let path = entry_path(number);
-        journal::load(&*self.storage, &path)?.ok_or_else(|| Error::damaged(&path)("it is missing"))
+        let (mut entry, size): (Entry, _) =
+            journal::load(&*self.storage, &path)?.ok_or_else(|| Error::damaged(&path)("it is missing"))?;
+        // The instance may have been renamed since.
+        if let Record::Run(run) = &mut entry.record {
+            run.instance.clone_from(&self.instance);
+        }
+        Ok((entry, size))
     }
 
     pub fn entries(&self) -> Result<Vec<Entry>> {
@@ -301,10 +333,7 @@ impl Store {
 }
 
 fn snapshot_path(asset: Option<&str>) -> String {
-    asset.map_or_else(
-        || format!("{INSTANCE}/snapshots/heads.json"),
-        |asset| format!("{INSTANCE}/snapshots/ledgers/{asset}.json"),
-    )
+    asset.map_or_else(|| "snapshots/heads.json".to_owned(), |asset| format!("snapshots/ledgers/{asset}.json"))
 }
 
 /// Whether the store exists.

@@ -9,7 +9,7 @@ use tidegate_profile::fingerprint::{fingerprint, row_hashes};
 
 use crate::journal::entry_path;
 use crate::store::create_once;
-use crate::{Attached, Entry, Error, Holding, INSTANCE, Ledger, Record, Result, Store, Update, delta, totals};
+use crate::{Attached, Entry, Error, Holding, Ledger, Record, Result, Store, Update, delta, totals};
 
 #[derive(Debug, Serialize)]
 pub struct Compacted {
@@ -48,11 +48,11 @@ pub fn compact(store: &Store, asset: &str, cancel: &Cancel) -> Result<Compacted>
 pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collected> {
     // Listing comes first and the entry second. A writer that staged a listed file began before the entry, so it
     // will find its place in the journal taken, and can never publish that file.
-    let listed = store.storage.list(INSTANCE).map_err(Error::io("list", INSTANCE))?;
+    let listed = store.storage.list("").map_err(Error::io("list", store.instance()))?;
     let entries = store.entries()?;
     let needed = needed(&entries, |entry| entry.at > store.now() - retain);
     let is_garbage = |path: &str| {
-        let data = ["tables", "side"].iter().any(|folder| path.starts_with(&format!("{INSTANCE}/{folder}/")));
+        let data = ["tables/", "side/"].iter().any(|folder| path.starts_with(folder));
         path.contains("/.writing-") || data && !path.contains("/_delta_log/") && !needed.contains_key(path)
     };
     let garbage: Vec<_> = listed.into_iter().filter(|(path, _)| is_garbage(path)).collect();
@@ -103,7 +103,7 @@ fn needed(entries: &[Entry], recent: impl Fn(&Entry) -> bool) -> BTreeMap<String
 pub fn verify(store: &Store) -> Result<Verified> {
     let entries = store.entries()?;
     let mut problems = Vec::new();
-    let journal = store.storage.list(&format!("{INSTANCE}/journal")).map_err(Error::io("list", "the journal"))?;
+    let journal = store.storage.list("journal").map_err(Error::io("list", "the journal"))?;
     if journal.iter().filter(|(path, _)| path.ends_with(".json")).count() > entries.len() {
         problems
             .push(format!("{} is missing, and the entries after it are cut off", entry_path(store.last_entry() + 1)));

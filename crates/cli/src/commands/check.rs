@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tidegate_project::{Asset, Env, Problem, Project, read_text};
 use tidegate_sources::Found;
-use tidegate_store::{INSTANCE, RunStatus};
+use tidegate_store::RunStatus;
 
 use crate::arguments::{AsOf, Global};
 use crate::failure::{Failure, Result};
@@ -53,7 +53,8 @@ pub fn check(
     )?;
     build.notices.extend(unenforced.iter().map(|rule| format!("not enforced: {rule}")));
     let status = RunStatus::of(std::slice::from_ref(&build));
-    let whole = json!({"run": null, "instance": INSTANCE, "status": status, "assets": [&build]});
+    let whole =
+        json!({"run": null, "instance": tidegate_project::DEFAULT_INSTANCE, "status": status, "assets": [&build]});
     output::either(global.json, &whole, |_| report::assets(std::slice::from_ref(&build)));
     // The lines of an imported contract are not those of the user's file.
     report::tell(&build, &Setting { file: Some(file.as_str()).filter(|_| !is_odcs), skipped: None });

@@ -7,7 +7,7 @@ use tidegate_core::Instant;
 use tidegate_core::words::counted;
 use tidegate_project::{Env, Problem, Project};
 use tidegate_run::{Backfill, Runner, WhichCode};
-use tidegate_store::{INSTANCE, Run, Status};
+use tidegate_store::{Run, Status};
 
 use crate::arguments::{AsOf, Code, Global};
 use crate::failure::{Exit, Result};
@@ -100,7 +100,7 @@ pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Res
     let workspace = Workspace::look(global.project(Needs::Assets, env)?)?;
     let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
     let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
-    let whole = json!({"instance": INSTANCE, "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});
+    let whole = json!({"instance": workspace.store.instance(), "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});
     let verdict = if stale > 0 {
         format!("a run would look at {}", counted(stale, "asset"))
     } else {

@@ -15,7 +15,7 @@ fn load(files: &[(&str, &str)]) -> Result<Project, String> {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
     let env = Env::new([("SECRET".to_owned(), "hunter2".to_owned())]);
-    Project::load(folder.path(), &[], env).map_err(|problems| problems.0[0].to_string())
+    Project::load(folder.path(), &Default::default(), env).map_err(|problems| problems.0[0].to_string())
 }
 
 #[test]

@@ -22,7 +22,11 @@ pub(crate) struct Watch {
 /// A source's columns are watched unless it says otherwise, and a step's only if it says so.
 fn mode(asset: &Asset, column: Option<&str>) -> Drift {
     let own = column.and_then(|column| asset.contract.facts(column)?.drift);
-    own.or(asset.contract.drift).unwrap_or(if matches!(asset.kind, Kind::Source(_)) { Drift::Stop } else { Drift::Off })
+    own.or(asset.contract.drift).unwrap_or(if matches!(asset.kind, Kind::Source(_)) {
+        asset.contract.default_drift
+    } else {
+        Drift::Off
+    })
 }
 
 pub(crate) fn is_profiled(asset: &Asset) -> bool {
@@ -67,7 +71,7 @@ impl Watch {
         findings.extend(
             shares
                 .max_by_key(|finding| grade(finding, Drift::Stop))
-                .map(|finding| (finding, asset.contract.drift.unwrap_or(Drift::Stop))),
+                .map(|finding| (finding, asset.contract.drift.unwrap_or(asset.contract.default_drift))),
         );
         let checked = |(finding, mode): (Finding, Drift)| Checked {
             name: format!("{}.drift", finding.column.as_deref().unwrap_or("rows")),

@@ -124,12 +124,12 @@ impl Site {
     /// A new view, as each command has.
     pub fn store(&self) -> Store {
         let now = self.now.clone();
-        Store::open(self.disk.clone(), Clock::new(move || Instant(now.load(SeqCst)))).unwrap()
+        Store::open(self.disk.clone(), "default", Clock::new(move || Instant(now.load(SeqCst)))).unwrap()
     }
 
     pub fn runner<T>(&self, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
         let env = Env::new([("TOKEN".to_owned(), SECRET.to_owned())]);
-        let project = &Project::load(self.folder.path(), &[], env).unwrap();
+        let project = &Project::load(self.folder.path(), &Default::default(), env).unwrap();
         let (engine, cancel, as_of) = (&self.engine, Cancel::default(), self.as_of);
         work(&Runner { project, store, engine, python: &Workers::new(&project.root), observer: &(), cancel, as_of })
     }
@@ -263,6 +263,22 @@ impl Storage for Disk {
 
     fn delete(&self, path: &str) -> io::Result<()> {
         self.write(false, || self.folder.delete(path))
+    }
+
+    fn link(&self, pairs: &[(String, String)]) -> io::Result<()> {
+        self.write(true, || self.folder.link(pairs))
+    }
+
+    fn folders(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.folder.folders(folder)
+    }
+
+    fn move_folder(&self, from: &str, to: &str) -> io::Result<()> {
+        self.write(false, || self.folder.move_folder(from, to))
+    }
+
+    fn delete_folder(&self, folder: &str) -> io::Result<()> {
+        self.write(false, || self.folder.delete_folder(folder))
     }
 
     fn locate(&self, path: &str) -> PathBuf {
