@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +19,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from measure import BINARY, write
 
 ASSETS = {
     "orders.yaml": """
@@ -53,16 +54,12 @@ Versions = dict[str, tuple[int, str]]
 
 
 class Project:
-    def __init__(self, binary: str, root: Path) -> None:
-        self.binary, self.root = binary, root
-        (root / "assets").mkdir(parents=True)
-        (root / "data").mkdir()
-        (root / "tidegate.yaml").write_text("name: kills\n")
-        for name, text in ASSETS.items():
-            (root / "assets" / name).write_text(text)
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        write(root, {"data/.keep": ""} | {f"assets/{name}": text for name, text in ASSETS.items()})
 
     def ask(self, *arguments: str) -> Any:
-        done = subprocess.run([self.binary, *arguments], cwd=self.root, capture_output=True, text=True)
+        done = subprocess.run([BINARY, *arguments], cwd=self.root, capture_output=True, text=True)
         expect(done.returncode, 0, f"the exit status of `{arguments[0]}`, which said {done.stdout}{done.stderr}")
         return json.loads(done.stdout)
 
@@ -87,7 +84,7 @@ class Project:
 
     def kill_a_run(self, after: float) -> bool:
         """Whether it was still running."""
-        with subprocess.Popen([self.binary, *RUN], cwd=self.root, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen([BINARY, *RUN], cwd=self.root, stdout=subprocess.DEVNULL) as process:
             time.sleep(after)
             process.kill()
             return process.wait() == -signal.SIGKILL
@@ -98,8 +95,8 @@ def expect(found: object, wanted: object, what: str) -> None:
         sys.exit(f"{what}: found {found}, and expected {wanted}")
 
 
-def kill_in_one_store(binary: str, folder: Path, rounds: int, chance: random.Random) -> Counter[str]:
-    calm, killed = Project(binary, folder / "calm"), Project(binary, folder / "killed")
+def kill_in_one_store(folder: Path, rounds: int, chance: random.Random) -> Counter[str]:
+    calm, killed = Project(folder / "calm"), Project(folder / "killed")
     winners: dict[int, tuple[int, int]] = {}
     before: Versions = {}
     totals_before: dict[str, tuple[int, int]] = {}
@@ -151,12 +148,11 @@ def main() -> None:
     parser.add_argument("kills", type=int, nargs="?", default=1000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    binary = shutil.which(os.environ.get("TIDEGATE", "tidegate")) or sys.exit("set TIDEGATE to the tidegate binary")
 
     def kill_from(first: int) -> Counter[str]:
         rounds, chance = min(ROUNDS_IN_A_STORE, arguments.kills - first), random.Random(f"{arguments.seed} {first}")
         with tempfile.TemporaryDirectory(prefix="tidegate-kills-") as folder:
-            return kill_in_one_store(os.path.abspath(binary), Path(folder), rounds, chance)
+            return kill_in_one_store(Path(folder), rounds, chance)
 
     started = time.perf_counter()
     # A run this small spends much of its time waiting for the disk, so stores are taken several at a time.

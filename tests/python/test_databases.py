@@ -1,21 +1,14 @@
 """Sources over a real PostgreSQL on loopback, and over SQLite."""
 
 import contextlib
-import glob
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
 from datetime import datetime, timezone
 from decimal import Decimal
-from pathlib import Path
 
 import psycopg
 import pytest
+from postgres import PASSWORD, server
 
-PASSWORD = "hush-7c1e9"
 SOURCE = """
 source: {{ database: "${{SHOP_URL}}", table: {table}, cursor: updated_at, lookback: 10m }}
 key: id
@@ -25,26 +18,8 @@ upsert: {{ order_by: updated_at }}
 
 @pytest.fixture(scope="module")
 def url():
-    initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    assert initdb, "these tests need a PostgreSQL server: run scripts/test, or put `initdb` on PATH"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        # PostgreSQL will not run as root.
-        user = "nobody" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True)
-
-        Path(folder, "password").write_text(PASSWORD)
-        run("initdb", "--no-sync", "--locale=C", "-E", "UTF8", "-U", "shop", "-A", "scram-sha-256", "--pwfile=password")
-        options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
-        run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
-        yield f"postgres://shop:{PASSWORD}@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "stop", "-m", "immediate")
+    with server() as url:
+        yield url
 
 
 def test_a_lookback_catches_a_row_that_commits_behind_the_cursor(project, url):
