@@ -228,6 +228,9 @@ pub enum Model {
         /// The table or version that holds the row; by default the one that the model learned from
         #[arg(long, value_name = "TABLE[@N]", requires = "row")]
         from: Option<String>,
+        /// A prediction that was served, by the id in its reply
+        #[arg(long, value_name = "ID", conflicts_with = "row")]
+        prediction: Option<String>,
     },
     /// Print a file's rows with a `prediction` column added
     Predict {

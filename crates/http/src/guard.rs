@@ -27,8 +27,8 @@ pub(crate) fn admit(request: &Parts, token: Option<&str>) -> Result<(), Refusal>
         return Err(forbidden("the `Host` of the request is not this machine's loopback").hint(hint));
     }
     let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, origin)| Some(origin) == host);
-    let is_foreign = !header(&ORIGIN).is_none_or(is_own)
-        || !matches!(header(&FETCH_SITE), None | Some("same-origin" | "none"));
+    let is_foreign =
+        !header(&ORIGIN).is_none_or(is_own) || !matches!(header(&FETCH_SITE), None | Some("same-origin" | "none"));
     // Following a link shows the reply to the user, and not to the page that had the link.
     if is_foreign && !(only_reads && header(&FETCH_DEST) == Some("document")) {
         return Err(forbidden("requests from the pages of other sites are refused"));

@@ -76,7 +76,7 @@ pub fn reasons(recipe: &Recipe, sides: &Sides, row: &RecordBatch, predict: Predi
     }
     let (inputs, width) = (&recipe.inputs, recipe.inputs.len());
     let most = (MOST_CELLS / (width * (width + 1)).max(1)).clamp(8, TYPICAL_ROWS);
-    let typical = gather_one(&sides.train, inputs, &spaced(places(&sides.train), most))?;
+    let typical = typical(recipe, sides, most)?;
     // For each walk from a typical row, the step after which each input has the explained row's value.
     let walks: Vec<Vec<usize>> = (0..typical.num_rows()).map(|walk| shuffled(0..width, walk as u64)).collect();
 
@@ -96,6 +96,11 @@ pub fn reasons(recipe: &Recipe, sides: &Sides, row: &RecordBatch, predict: Predi
     let changes = (0..width).map(|input| mean(&|path, steps| path[steps[input] + 1] - path[steps[input]]));
     let contributions = ranked(inputs, changes, f64::abs);
     Ok(Reasons { prediction: predictions[width], typical: mean(&|path, _| path[0]), contributions })
+}
+
+/// The inputs of a fair sample of the train rows.
+pub fn typical(recipe: &Recipe, sides: &Sides, most: usize) -> Result<RecordBatch, Error> {
+    gather_one(&sides.train, &recipe.inputs, &spaced(places(&sides.train), most))
 }
 
 /// One column of both batches in one type, which is the train rows' unless a number would lose by it.

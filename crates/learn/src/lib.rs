@@ -18,7 +18,7 @@ mod trees;
 use arrow::error::ArrowError;
 use tidegate_core::Cancelled;
 
-pub use crate::explain::{Predict, Reasons, importance, reasons};
+pub use crate::explain::{Predict, Reasons, importance, reasons, typical};
 pub use crate::leaks::leaks;
 pub use crate::metrics::measure;
 pub use crate::model::{Model, fit};

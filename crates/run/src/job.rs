@@ -70,7 +70,11 @@ impl<'a> Job<'a> {
 
     /// The variables that the asset's code uses, for the record. Those from the environment stay `${NAME}`.
     pub fn recorded_variables(&self) -> BTreeMap<String, Value> {
-        let used = self.asset.variables(&self.project.vars);
+        self.variables_of(self.asset)
+    }
+
+    pub fn variables_of(&self, asset: &Asset) -> BTreeMap<String, Value> {
+        let used = asset.variables(&self.project.vars);
         let recorded = |scalar: &tidegate_project::Scalar| {
             scalar.written.as_ref().map_or_else(|| json!(scalar.value), |written| json!({"environment": written}))
         };

@@ -1,4 +1,4 @@
-//! The records as tables: `meta.runs`, `meta.builds`, `meta.checks` and `meta.reviews`.
+//! The records as tables: `meta.runs`, `meta.builds`, `meta.checks`, `meta.reviews` and `meta.predictions`.
 
 use arrow::json::ReaderBuilder;
 use serde_json::{Value, json};
@@ -11,9 +11,12 @@ use crate::Result;
 use crate::engine::Table;
 use crate::records::{Past, gather};
 
-const TABLES: [&str; 4] = ["runs", "builds", "checks", "reviews"];
+const TABLES: [&str; 5] = ["runs", "builds", "checks", "reviews", "predictions"];
 
 pub(crate) fn table(store: &Store, name: &str, at: Option<Instant>) -> Result<Table> {
+    if name == "predictions" {
+        return crate::served::table(store, at);
+    }
     let columns = columns(name)
         .ok_or_else(|| Problem::new(format!("there is no record named `meta.{name}`")).hint(suggest(name, TABLES)))?;
     let entries = store.entries()?.into_iter().rev().filter(|entry| at.is_none_or(|at| entry.at <= at));

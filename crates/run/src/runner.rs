@@ -227,7 +227,8 @@ impl Runner<'_> {
         let head = self.store.head(&asset.name);
         let checks = gate::freshness(asset, &head, self.as_of);
         let is_quiet = !head.stopped && checks.iter().all(|check| check.outcome != Outcome::Fail);
-        is_quiet.then(|| published(Build { checks, ..Build::default() }, asset, &head))
+        let notices = || crate::served::drift::notices(self.store, &asset.name);
+        is_quiet.then(|| published(Build { checks, notices: notices(), ..Build::default() }, asset, &head))
     }
 
     fn attempts(

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::json;
 use tidegate_core::words::{counted, excerpt, figure, number};
 use tidegate_project::Env;
-use tidegate_run::{Card, Claim, Explained, Listed, ModelName, Reproduced, versions};
+use tidegate_run::{Card, Claim, Explained, Listed, ModelName, Reproduced, Subject, versions};
 
 use super::records::{facts, section};
 use crate::arguments::{Global, Model, Promotion};
@@ -37,14 +37,19 @@ pub fn run(global: &Global, env: &Env, command: &Model) -> Result {
             output::either(global.json, &reproduced, reproduction);
             return Ok(if reproduced.claim == Claim::Different { Exit::Failed } else { Exit::Fine });
         }
-        Model::Explain { model, row, from } => {
+        Model::Explain { model, row, from, prediction } => {
+            let subject = match (row, prediction) {
+                (Some(condition), _) => Subject::Row { condition, table: from.as_deref() },
+                (_, Some(id)) => Subject::Prediction(id),
+                _ => Subject::Model,
+            };
             // Only the assets say which values are private.
-            let workspace = if row.is_some() { Workspace::read(global.project(Needs::Assets, env)?)? } else { read()? };
-            output::either(
-                global.json,
-                &workspace.runner(None, &()).explain(model, row.as_deref(), from.as_deref())?,
-                explanation,
-            );
+            let workspace = if matches!(subject, Subject::Model) {
+                read()?
+            } else {
+                Workspace::read(global.project(Needs::Assets, env)?)?
+            };
+            output::either(global.json, &workspace.runner(None, &()).explain(model, subject)?, explanation);
         }
         Model::Predict { model, file, format } => {
             return super::extend(global, env, file, *format, |runner, columns, rows, source| {
@@ -89,7 +94,7 @@ fn listing(listed: &[Listed]) -> String {
     }
 }
 
-fn card(Listed { name, version, fingerprint, champion, served, card }: &Listed) -> String {
+fn card(Listed { name, version, fingerprint, champion, served, drift, card }: &Listed) -> String {
     let Card { settings, .. } = card;
     let served = served
         .iter()
@@ -140,6 +145,7 @@ fn card(Listed { name, version, fingerprint, champion, served, card }: &Listed) 
         ),
         ("platform", Some(card.platform.clone())),
     ]);
+    let drift = section(&["drift"], drift.iter().map(|notice| vec![notice.clone()]));
     let data = card.data.iter().map(|table| {
         vec![
             format!("{}@{}", table.asset, table.version),
@@ -149,7 +155,7 @@ fn card(Listed { name, version, fingerprint, champion, served, card }: &Listed) 
         ]
     });
     format!(
-        "{name}@{version}{}\n{told}{}",
+        "{name}@{version}{}\n{told}{}{drift}",
         if *champion { ", the champion" } else { "" },
         section(&["made from", "rows", "fingerprint", "code"], data)
     )

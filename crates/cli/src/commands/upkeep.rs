@@ -34,7 +34,10 @@ pub fn compact(global: &Global, env: &Env, assets: &[String]) -> Result {
 
 pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
     let Workspace { store, project, .. } = &Workspace::write(global.project(Needs::Settings, env)?, "gc")?;
-    output::either(global.json, &upkeep::collect(store, project.retain, dry_run)?, |collected| {
+    let mut collected = upkeep::collect(store, project.retain, dry_run)?;
+    let logs = tidegate_run::served::collect(store, project.retain, dry_run)?;
+    (collected.files, collected.bytes) = (collected.files + logs.files, collected.bytes + logs.bytes);
+    output::either(global.json, &collected, |collected| {
         let verb = if dry_run { "would delete" } else { "deleted" };
         format!(
             "{verb} {} ({}); versions of the last {} are kept",

@@ -24,6 +24,13 @@ struct Spine<'a> {
     time: &'a Column,
 }
 
+/// How a spine's rows meet a group's events. Each pair is the spine's column and the group's.
+pub(crate) struct Link<'a> {
+    pub on: Vec<(&'a Column, &'a Column)>,
+    pub own: Own,
+    pub key: Vec<(&'a Column, &'a Column)>,
+}
+
 pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
     let (table, stage) = (job.store.ledger(&set.from.value)?, job.stage());
     let time = need_time(&table.columns, &set.time, "time", &set.from.value)?;
@@ -132,29 +139,7 @@ fn join(
     spine: Spine,
 ) -> Result<Vec<Vec<ArrayRef>>> {
     let (group, Spine { columns: spine, rows, time }) = (&pick.group.value, spine);
-    let mut on = Vec::new();
-    for (name, theirs) in entity.iter().zip(&bound.entity) {
-        let ours =
-            need(spine, pick.on.get(name).unwrap_or(name), "entity", &set.from.value).map_err(|error| match error {
-                Error::Wrong(problem) => problem
-                    .hint(format!("say which column it is, as in `{{ group: {group}, on: {{ {name}: COLUMN }} }}`"))
-                    .into(),
-                other => other,
-            })?;
-        on.push((ours, theirs));
-    }
-    let carried: Option<Vec<_>> = bound
-        .key
-        .iter()
-        .map(|theirs| Some((column(spine, &theirs.name).filter(|ours| compares(ours, theirs))?, theirs)))
-        .collect();
-    let is_entity = bound.key.len() == bound.entity.len() && bound.key.iter().all(|part| bound.entity.contains(part));
-    let has_latest = bound.values.iter().any(|value| value.window.is_none());
-    let (own, key) = match carried.filter(|key| !key.is_empty() && !is_entity && has_latest) {
-        Some(key) => (Own::Key, key),
-        None if related(job.project, &set.from.value, group) => (Own::SameTime, vec![]),
-        None => (Own::Unrelated, vec![]),
-    };
+    let Link { on, own, key } = Link::new(job, set, pick, entity, bound, spine)?;
     let asks = |batch: &RecordBatch| {
         let array = |(ours, theirs): &(&Column, &Column)| {
             let array = &batch[ours.name.as_str()];
@@ -174,6 +159,48 @@ fn join(
     let join = Join::new(&bound.group, &asks, own, &bound.revisions()?).map_err(|error| bound.explain(error))?;
     bound.feed(|events| join.add(events))?;
     join.finish(&job.cancel).map_err(|error| bound.explain(error))
+}
+
+impl<'a> Link<'a> {
+    pub fn new(
+        job: &Job,
+        set: &TrainingSet,
+        pick: &Pick,
+        entity: &[String],
+        bound: &'a Bound,
+        spine: &'a [Column],
+    ) -> Result<Self> {
+        let group = &pick.group.value;
+        let mut on = Vec::new();
+        for (name, theirs) in entity.iter().zip(&bound.entity) {
+            let ours =
+                need(spine, pick.on.get(name).unwrap_or(name), "entity", &set.from.value).map_err(
+                    |error| match error {
+                        Error::Wrong(problem) => problem
+                            .hint(format!(
+                                "say which column it is, as in `{{ group: {group}, on: {{ {name}: COLUMN }} }}`"
+                            ))
+                            .into(),
+                        other => other,
+                    },
+                )?;
+            on.push((ours, theirs));
+        }
+        let carried: Option<Vec<_>> = bound
+            .key
+            .iter()
+            .map(|theirs| Some((column(spine, &theirs.name).filter(|ours| compares(ours, theirs))?, theirs)))
+            .collect();
+        let is_entity =
+            bound.key.len() == bound.entity.len() && bound.key.iter().all(|part| bound.entity.contains(part));
+        let has_latest = bound.values.iter().any(|value| value.window.is_none());
+        let (own, key) = match carried.filter(|key| !key.is_empty() && !is_entity && has_latest) {
+            Some(key) => (Own::Key, key),
+            None if related(job.project, &set.from.value, group) => (Own::SameTime, vec![]),
+            None => (Own::Unrelated, vec![]),
+        };
+        Ok(Self { on, own, key })
+    }
 }
 
 /// Text is never matched with numbers, since `007` would meet 7.

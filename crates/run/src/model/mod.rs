@@ -1,5 +1,6 @@
 //! A model asset: trained, measured, gated on its metrics, set against the champion, and stored.
 
+mod assembly;
 mod contest;
 pub(crate) mod registry;
 mod version;
@@ -14,15 +15,17 @@ use tidegate_project::sql::Sql;
 use tidegate_project::{Kind, Model, Problem, Test};
 use tidegate_store::{Attached, Build, Checked, Head, Ledger};
 
+use self::assembly::Assembly;
 pub use self::contest::Contest;
 pub use self::version::{Card, Metrics};
 use self::version::{Fitted, Guideline, Method, Snapshot};
-pub(crate) use self::version::{PREDICTION, Version};
+pub(crate) use self::version::{PREDICTION, Version, widened};
 use crate::decide::Reason;
 use crate::gate::{Gate, measured, refusal};
 use crate::job::{Job, need, need_all};
 use crate::private::private_columns;
 use crate::publish::{publish_other, stop};
+use crate::served::drift;
 use crate::{Error, Result, git, lineage};
 
 const LOCK_FILES: [&str; 6] = ["uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "requirements.txt"];
@@ -33,6 +36,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     let mut gate = Gate::new(job, &[], &no_columns, &ledger)?;
     let table = job.store.ledger(&model.from.value)?;
     let (recipe, mut head, mut report) = (recipe(job, model, &table.columns)?, (*job.head).clone(), job.report());
+    report.notices = drift::notices(job.store, &job.asset.name);
     if only_checks {
         gate.conclude(&job.asset.name, head.fingerprint, Default::default(), check_metrics(job, &head.metrics)?);
         return publish_other(job, &stage, gate, ledger, head, report);
@@ -58,8 +62,8 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
         });
     (head.fingerprint, head.metrics) =
         (Digest::of(&(made, &card.settings, card.data[0].fingerprint, &card.by_seed)), card.metrics.clone());
-    (report.rows_in, report.seeds, report.notices) =
-        (card.train_rows + card.test_rows, card.settings.seeds.clone(), card.warnings.clone());
+    (report.rows_in, report.seeds) = (card.train_rows + card.test_rows, card.settings.seeds.clone());
+    report.notices.extend(card.warnings.clone());
     (report.metrics, report.spread, head.spread) = (card.metrics.clone(), card.spread.clone(), card.spread.clone());
     if !gate.conclude(&job.asset.name, head.fingerprint, Default::default(), check_metrics(job, &head.metrics)?) {
         return stop(job, &stage, gate, report);
@@ -113,8 +117,13 @@ fn train(
         version::read(job.store, table, &recipe, &Vec::from_iter(champion.map(|champion| &champion.card.settings)))?;
     let sides = tidegate_learn::split(&recipe, &rows)?;
     drop(rows);
+    let inputs = need_all(&table.columns, &recipe.inputs, "inputs", &model.from.value)?;
+    let assembly = Assembly::of(job, job.project.asset(&model.from.value)?)?;
+    let typical = tidegate_learn::typical(&recipe, &sides, drift::TYPICAL_ROWS)?;
     let method = Method {
-        inputs: need_all(&table.columns, &recipe.inputs, "inputs", &model.from.value)?,
+        baseline: drift::baseline(&inputs, &assembly.private, &typical)?,
+        assembly,
+        inputs,
         script: model.function.as_ref().map(|function| function.script.clone()),
         variables: job.recorded_variables(),
     };

@@ -16,7 +16,7 @@ use crate::intake::{filter, is_true};
 use crate::job::Job;
 use crate::private::private_columns;
 use crate::review::who;
-use crate::{Error, Result, Runner, tables};
+use crate::{Error, Result, Runner, served, tables};
 
 /// `fraud` or `fraud@3`.
 #[derive(Clone, Debug)]
@@ -33,6 +33,9 @@ pub struct Listed {
     pub champion: bool,
     /// When it served: from and, unless it still does, until.
     pub served: Vec<(String, Option<String>)>,
+    /// How the champion's served inputs differ from those of its training. Only `model show` looks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drift: Vec<String>,
     #[serde(flatten)]
     pub card: Card,
 }
@@ -54,6 +57,19 @@ pub enum Claim {
     BitIdentical,
     WithinSeedSpread,
     Different,
+}
+
+/// What is to be explained.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    Model,
+    /// The one row that meets a condition: in `table`, or else in the one that the version learned from, as it then stood.
+    Row {
+        condition: &'a str,
+        table: Option<&'a str>,
+    },
+    /// A served row, by its id.
+    Prediction(&'a str),
 }
 
 #[derive(Debug, Serialize)]
@@ -95,6 +111,7 @@ pub fn versions(store: &Store, model: &str) -> Result<Vec<Listed>> {
                 fingerprint: update.head.fingerprint,
                 champion: false,
                 served: vec![],
+                drift: vec![],
                 card,
             });
         }
@@ -125,10 +142,12 @@ impl Runner<'_> {
                 .ok_or_else(|| Error::wrong(format!("`{}` had no champion at {at}", name.name)))
         });
         let number = Version::load(self.store, &name.name, model.version.or(then.transpose()?))?.number;
-        versions(self.store, &name.name)?
+        let listed = versions(self.store, &name.name)?
             .into_iter()
             .find(|listed| listed.version == number)
-            .ok_or_else(|| Error::wrong(format!("version {number} is not a model")))
+            .ok_or_else(|| Error::wrong(format!("version {number} is not a model")))?;
+        let drift = if listed.champion { served::drift::notices(self.store, &name.name) } else { vec![] };
+        Ok(Listed { drift, ..listed })
     }
 
     /// Makes a version the champion: the one named, or else the latest. With `back`, the one before the present.
@@ -227,11 +246,12 @@ impl Runner<'_> {
         })
     }
 
-    /// What matters overall, or why the one row that meets a condition gets its prediction. The row is looked for in
-    /// `table`, by default the one that the version learned from, as it then stood.
-    pub fn explain(&self, model: &ModelName, row: Option<&str>, table: Option<&str>) -> Result<Explained> {
-        self.with_version(model, |job, version| {
-            let card = &version.card;
+    /// Which inputs matter to a version, or why it gives one row its prediction.
+    pub fn explain(&self, model: &ModelName, subject: Subject) -> Result<Explained> {
+        let logged = if let Subject::Prediction(id) = subject { Some(self.logged(model, id)?) } else { None };
+        let version = logged.as_ref().map_or(model.version, |(header, _)| Some(header.version));
+        self.with_version(&ModelName { version, ..model.clone() }, |job, version| {
+            let (card, inputs) = (&version.card, &version.method.inputs);
             let sides = tidegate_learn::split(&card.settings, &version.table(job.store)?)?;
             let predict = |rows: &[RecordBatch]| Ok(version.predict(job, rows)?);
             let mut explained = Explained {
@@ -242,30 +262,27 @@ impl Runner<'_> {
                 reasons: None,
                 values: BTreeMap::new(),
             };
-            let Some(condition) = row else {
-                return Ok(Explained {
-                    importance: Some(tidegate_learn::importance(&card.settings, &sides, &predict)?),
-                    ..explained
-                });
-            };
             let own = TableName { version: Some(card.data[0].version), ..TableName::published(&card.data[0].asset) };
-            let table = table
-                .map_or(Some(own), |name| TableName::new(None, name))
-                .ok_or_else(|| Error::wrong("`--from` takes a table, or a version as in `orders@3`"))?;
-            let row = tidegate_store::select(
-                &one_row(job, &table, condition, &version.method.inputs)?,
-                &version.method.inputs,
-            )?;
-            let private = job
-                .project
-                .assets
-                .get(&table.name)
-                .map(|asset| private_columns(job.project, job.store, asset))
-                .transpose()?
-                .unwrap_or_default();
-            for input in version.method.inputs.iter().map(|input| &input.name) {
+            let (table, row, mut private) = match (subject, logged) {
+                (_, Some((header, row))) => (own, row, header.private),
+                (Subject::Row { condition, table }, _) => {
+                    let table = table
+                        .map_or(Some(own), |name| TableName::new(None, name))
+                        .ok_or_else(|| Error::wrong("`--from` takes a table, or a version as in `orders@3`"))?;
+                    let row = tidegate_store::select(&one_row(job, &table, condition, inputs)?, inputs)?;
+                    (table, row, Default::default())
+                }
+                _ => {
+                    let importance = Some(tidegate_learn::importance(&card.settings, &sides, &predict)?);
+                    return Ok(Explained { importance, ..explained });
+                }
+            };
+            if let Some(asset) = job.project.assets.get(&table.name) {
+                private.extend(private_columns(job.project, job.store, asset)?);
+            }
+            for input in inputs.iter().map(|input| &input.name) {
                 let value = if private.contains(input) {
-                    "(private)".to_owned()
+                    served::HIDDEN.to_owned()
                 } else {
                     arrow::util::display::array_value_to_string(&row[input.as_str()], 0)?
                 };
@@ -276,6 +293,18 @@ impl Runner<'_> {
                 ..explained
             })
         })
+    }
+
+    fn logged(&self, model: &ModelName, id: &str) -> Result<(served::Header, RecordBatch)> {
+        let name = self.model(model)?.name;
+        let (header, row) = served::find(self.store, &name, id)?.ok_or_else(|| {
+            Problem::new(format!("the log of `{name}` has no prediction `{id}`"))
+                .hint("`meta.predictions` lists them; `gc` deletes those older than `retain`".to_owned())
+        })?;
+        match model.version.filter(|named| *named != header.version) {
+            Some(named) => Err(Error::wrong(format!("version {} made that prediction, not {named}", header.version))),
+            None => Ok((header, row)),
+        }
     }
 
     /// The rows with a `prediction` column added. `source` says where they are from.

@@ -9,13 +9,15 @@ use arrow::array::{Float64Array, RecordBatch};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::settings::SplitBy;
-use tidegate_core::{Column, Digest, Type, schema_of};
+use tidegate_core::{Cancel, Column, Digest, Type, schema_of};
 use tidegate_learn::{Recipe, Sides, Task};
+use tidegate_profile::Baseline;
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
-use tidegate_python::{Frame, Script};
+use tidegate_python::{Frame, Script, Workers};
 use tidegate_store::{Attached, Holding, Moment, Store, select};
 
+use super::assembly::Assembly;
 use crate::job::{Job, need};
 use crate::{Error, Result, python, tables};
 
@@ -71,7 +73,7 @@ pub struct Guideline {
     pub text: String,
 }
 
-/// What training needs beside the rows.
+/// What training and serving need beside the rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Method {
     /// The inputs, with the types that they had.
@@ -79,6 +81,11 @@ pub(crate) struct Method {
     pub script: Option<Arc<Script>>,
     /// As [`tidegate_store::Code::variables`].
     pub variables: BTreeMap<String, serde_json::Value>,
+    #[serde(default)]
+    pub assembly: Assembly,
+    /// The profile of its inputs in the train rows.
+    #[serde(default)]
+    pub baseline: Baseline,
 }
 
 pub(crate) enum Fitted {
@@ -197,14 +204,18 @@ impl Method {
     }
 
     pub fn predict(&self, job: &Job, fitted: &Fitted, task: Task, rows: &[RecordBatch]) -> Result<Vec<f64>> {
-        // A model that learned from whole numbers can still be asked about fractions.
-        let widen = |input: &Column| {
-            let has_floats = rows
-                .iter()
-                .any(|batch| batch.column_by_name(&input.name).is_some_and(|array| array.data_type().is_floating()));
-            if has_floats && input.kind.is_number() { Column::new(&input.name, Type::Float) } else { input.clone() }
-        };
-        let inputs: Vec<Column> = self.inputs.iter().map(widen).collect();
+        self.predict_on(job.runner.python, &job.cancel, fitted, task, rows)
+    }
+
+    pub fn predict_on(
+        &self,
+        python: &Workers,
+        cancel: &Cancel,
+        fitted: &Fitted,
+        task: Task,
+        rows: &[RecordBatch],
+    ) -> Result<Vec<f64>> {
+        let inputs = widened(&self.inputs, rows);
         let fit = |batch| {
             select(batch, &inputs).map_err(|error| match error {
                 tidegate_store::Error::Misfit { column, kind } => Error::wrong(format!(
@@ -218,12 +229,12 @@ impl Method {
             (Fitted::BuiltIn(model), _) => {
                 Ok(batches.par_iter().map(|batch| model.predict(batch)).collect::<Result<Vec<_>, _>>()?.concat())
             }
-            (Fitted::Pickled(pickled), Some(script)) => Ok(job.runner.python.predict(
+            (Fitted::Pickled(pickled), Some(script)) => Ok(python.predict(
                 script,
                 pickled,
                 &Frame { schema: schema_of(&inputs), batches },
                 task == Task::Classes,
-                &job.cancel,
+                cancel,
             )?),
             (Fitted::Pickled(_), None) => unreachable!("only a script pickles a model"),
         }
@@ -237,6 +248,17 @@ impl Fitted {
             Self::Pickled(bytes) => Ok(bytes.clone()),
         }
     }
+}
+
+/// A model that learned from whole numbers can still be asked about fractions.
+pub(crate) fn widened(inputs: &[Column], rows: &[RecordBatch]) -> Vec<Column> {
+    let widen = |input: &Column| {
+        let has_floats = rows
+            .iter()
+            .any(|batch| batch.column_by_name(&input.name).is_some_and(|array| array.data_type().is_floating()));
+        if has_floats && input.kind.is_number() { Column::new(&input.name, Type::Float) } else { input.clone() }
+    };
+    inputs.iter().map(widen).collect()
 }
 
 /// The columns of a table that the recipe needs, and `also`, in one batch at least.
