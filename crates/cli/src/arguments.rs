@@ -160,6 +160,11 @@ pub enum Command {
         #[command(flatten)]
         time: AsOf,
     },
+    /// Keep running, and build the assets at the times that `schedule` gives
+    Schedule(crate::commands::schedule::Arguments),
+    /// Try the destinations under `alerts`, or see what has been sent to them
+    #[command(subcommand)]
+    Alerts(crate::commands::alerts::Arguments),
     /// Merge small files; runs also do this as they go
     Compact {
         /// Only these assets

@@ -42,6 +42,15 @@ impl Failure {
         self
     }
 
+    pub fn exit(&self) -> Exit {
+        self.exit
+    }
+
+    /// Each problem with its place and hint, and without the line that it points at.
+    pub fn sentences(&self) -> Vec<String> {
+        self.problems.iter().map(Problem::to_string).collect()
+    }
+
     pub fn tell(self, json: bool) -> Exit {
         for Problem { message, file, line, hint } in &self.problems {
             let mut said = Message::error(message);

@@ -20,6 +20,7 @@ pub struct Asset {
     pub contract: Contract,
     pub retry: Retry,
     pub timeout: Option<Duration>,
+    pub schedule: crate::Scheduled,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -14,8 +14,7 @@ use crate::{
 };
 
 const KINDS: [&str; 5] = ["source", "features", "training_set", "model", "predictions"];
-const COMMON: [&str; 3] = ["description", "retry", "timeout"];
-const LATER: [&str; 1] = ["schedule"];
+const COMMON: [&str; 4] = ["description", "retry", "timeout", "schedule"];
 
 /// What reading an asset needs from its project.
 #[derive(Clone, Copy)]
@@ -171,6 +170,7 @@ impl Asset {
             contract,
             retry: fields.read("retry", retry)?.unwrap_or(once),
             timeout: fields.read("timeout", Node::parsed)?,
+            schedule: fields.get("schedule").map(crate::Schedule::read),
         })
     }
 }
@@ -194,7 +194,7 @@ fn read_table(fields: &Fields, kind: &str, zone: Zone) -> Result<(Loading, Contr
 }
 
 fn table_fields<'a>(node: &'a Node, kinds: &[&str]) -> Result<Fields<'a>> {
-    node.fields(&[kinds, &contract::KEYS, &loading::KEYS, &COMMON].concat(), &LATER)
+    node.fields(&[kinds, &contract::KEYS, &loading::KEYS, &COMMON].concat(), &[])
 }
 
 /// The YAML between `/*---` and `---*/`, and the SQL around it, each on the lines where it stands in the file.

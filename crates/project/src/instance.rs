@@ -11,8 +11,8 @@ use crate::{Asset, Check, Drift, Severity, Test};
 /// The instance of a project that names none.
 pub const DEFAULT_INSTANCE: &str = "default";
 
-const KEYS: [&str; 6] = ["from", "frozen", "sample", "until", "limit", "vars"];
-const LATER: [&str; 2] = ["online", "alerts"];
+const KEYS: [&str; 7] = ["from", "frozen", "sample", "until", "limit", "vars", "alerts"];
+const LATER: [&str; 1] = ["online"];
 
 pub type Instances = IndexMap<String, Instance>;
 

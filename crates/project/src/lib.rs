@@ -2,6 +2,7 @@
 //!
 //! Invariant: whatever can be known wrong without data is reported here, at its file and line, before anything runs.
 
+mod alerts;
 mod asset;
 mod asset_file;
 mod contract;
@@ -13,12 +14,14 @@ mod loading;
 mod model;
 mod problem;
 mod project;
+mod schedule;
 mod source;
 pub mod sql;
 mod step;
 mod step_test;
 mod yaml;
 
+pub use alerts::{Channel, Destination};
 pub use asset::{Asset, Kind, Retry};
 pub use contract::{Check, ColumnFacts, Contract, Drift, NewColumns, Severity, Test};
 pub use env::Env;
@@ -28,6 +31,7 @@ pub use loading::{Keep, Loading, Partition, Upsert};
 pub use model::{CHAMPION, Model, Predictions};
 pub use problem::{Line, Located, Problem, Problems};
 pub use project::{Choices, PROJECT_FILE, Project, Vars};
+pub use schedule::{Schedule, Scheduled};
 pub use source::{Database, Gone, Origin, Source};
 pub use step::{Function, Step};
 pub use step_test::{Row, StepTest};

@@ -34,6 +34,9 @@ pub struct Project {
     pub zone: Zone,
     pub vars: Vars,
     pub retain: Duration,
+    pub schedule: crate::Scheduled,
+    /// The chosen instance's.
+    pub alerts: Vec<crate::Destination>,
     pub instance: Instance,
     pub instances: Instances,
     /// Upstream first.
@@ -112,6 +115,8 @@ impl Project {
             zone: Zone::UTC,
             vars: Vars::new(),
             retain,
+            schedule: None,
+            alerts: Vec::new(),
             instance,
             instances,
             assets: IndexMap::new(),
@@ -122,8 +127,8 @@ impl Project {
     fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
         // A variable that only another instance uses need not be set.
         let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
-        let later = ["store", "online", "memory", "schedule", "alerts", "engine"];
-        let fields = node.fields(&["name", "timezone", "vars", "retain", "instances"], &later)?;
+        let later = ["store", "online", "memory", "engine"];
+        let fields = node.fields(&["name", "timezone", "vars", "retain", "schedule", "alerts", "instances"], &later)?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
@@ -136,6 +141,10 @@ impl Project {
         let own = listed.iter().find(|(name, _)| name.value == project.instance.name);
         let nothing = Node::NOTHING;
         let own = Instance::fields(own.map_or(&nothing, |(_, node)| node))?;
+
+        project.schedule = fields.get("schedule").map(|node| crate::Schedule::read(&node.in_use(&env)?));
+        let is_first = project.instances[0].name == project.instance.name;
+        project.alerts = crate::Destination::read_all(own.get("alerts"), fields.get("alerts"), is_first, &env)?;
 
         let mut vars = BTreeMap::new();
         for declared in [&fields, &own] {

@@ -1,5 +1,6 @@
 //! One function for each command.
 
+pub mod alerts;
 mod check;
 mod contract;
 mod diff;
@@ -9,6 +10,7 @@ mod model;
 mod records;
 mod review;
 mod run;
+pub mod schedule;
 mod test;
 mod upkeep;
 
@@ -54,6 +56,8 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         }
         Command::Reject(review) => review::review(global, env, review, Decision::Rejected),
         Command::Contract(command) => contract::run(global, env, command),
+        Command::Schedule(arguments) => schedule::run(global, env, arguments),
+        Command::Alerts(command) => alerts::run(global, env, command),
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
         Command::Verify => upkeep::verify(global, env),

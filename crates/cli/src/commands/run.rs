@@ -9,6 +9,7 @@ use tidegate_project::{Env, Problem, Project};
 use tidegate_run::{Backfill, Runner, WhichCode};
 use tidegate_store::{Run, Status};
 
+use super::alerts::{Caller, Ended, watched, with_schedules};
 use crate::arguments::{AsOf, Code, Global};
 use crate::failure::{Exit, Result};
 use crate::output::progress::Progress;
@@ -17,13 +18,18 @@ use crate::output::{self, Message};
 use crate::workspace::{Needs, Workspace, instant};
 
 pub fn run(global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
-    let project = global.project(Needs::Assets, env)?;
-    if project.select(assets)?.is_empty() {
-        Message::notice("there are no assets yet")
-            .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
-            .say();
-    }
-    build(global, project, "run", time, |runner| runner.run(assets, force))
+    run_for(Caller::of_process(), global, env, assets, time, force)
+}
+
+pub fn run_for(caller: Caller, global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
+    watched(global, env, assets, caller, |project, ended| {
+        if project.select(assets)?.is_empty() {
+            Message::notice("there are no assets yet")
+                .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
+                .say();
+        }
+        build(global, project, "run", time, ended, |runner| runner.run(assets, force))
+    })
 }
 
 pub fn backfill(
@@ -34,8 +40,14 @@ pub fn backfill(
     code: Option<Code>,
     time: &AsOf,
 ) -> Result {
-    let project = global.project(Needs::Assets, env)?;
-    let parse = |text: &String| Instant::parse(text, project.zone).map_err(Problem::new);
+    watched(global, env, &[asset.to_owned()], Caller::of_process(), |project, ended| {
+        let backfill = partitions(&project, from, to, code)?;
+        build(global, project, "backfill", time, ended, |runner| runner.backfill(asset, &backfill))
+    })
+}
+
+fn partitions(project: &Project, from: &str, to: &str, code: Option<Code>) -> Result<Backfill> {
+    let parse = |text: &str| Instant::parse(text, project.zone).map_err(Problem::new);
     // A bare date ends at its own midnight, so that all its hours are included.
     let last = to
         .trim()
@@ -48,7 +60,7 @@ pub fn backfill(
     if backfill.from > backfill.to {
         return Err(Problem::new("`--from` is after `--to`").into());
     }
-    build(global, project, "backfill", time, |runner| runner.backfill(asset, &backfill))
+    Ok(backfill)
 }
 
 fn build(
@@ -56,11 +68,13 @@ fn build(
     project: Project,
     command: &str,
     time: &AsOf,
+    ended: Ended,
     work: impl FnOnce(&Runner) -> tidegate_run::Result<Run>,
 ) -> Result {
     let as_of = instant(&project, time.as_of.as_ref())?;
     let (workspace, progress) = (Workspace::write(project, command)?, Progress::default());
     let run = work(&workspace.runner(as_of, &progress))?;
+    ended(&workspace, &run);
     output::either(global.json, &run, |run| {
         format!("{}\nrun {} {} in {:.2}s", report::assets(&run.assets), run.run, run.status, run.seconds)
             .trim_start()
@@ -97,7 +111,7 @@ fn skipped<'a>(project: &Project, run: &'a Run, cause: &'a str) -> Vec<&'a str> 
 }
 
 pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Result {
-    let workspace = Workspace::look(global.project(Needs::Assets, env)?)?;
+    let workspace = Workspace::look(with_schedules(global.project(Needs::Assets, env)?)?)?;
     let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
     let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
     let whole = json!({"instance": workspace.store.instance(), "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});

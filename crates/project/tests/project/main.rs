@@ -31,7 +31,6 @@ fn each_mistake_is_explained_at_its_line() {
         ("source: {files: a}\ncolumns: {x: {references: order.id}}", "did you mean `orders`?"),
         ("source: {files: a}\nkey: a\nkey: b", ":3: this is not valid YAML"),
         ("source: {files: a}\nupsert: {}", ":2: `upsert` needs a `key`"),
-        ("source: {files: a}\nschedule: daily", ":2: `schedule` is not built yet"),
         ("source: {files: '${ABSENT}'}", ":1: the environment variable `ABSENT` is not set"),
         ("source: {files: a}\ntimeout: ${SECRET}", "`${SECRET}` is not a duration"),
         ("source: {files: a}\nchecks:\n  - x > 0\n  - ts < now()", ":4: `now` changes from run to run"),
