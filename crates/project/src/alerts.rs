@@ -56,7 +56,7 @@ impl Destination {
                 });
                 (Channel::Webhook(url.ok_or_else(|| unquoted("needs a URL that starts with https:// or http://"))?), 5)
             }
-            (_, words) if words.items().is_empty() => return Err(words.expected("a program and its arguments")),
+            (_, words) if words.items().is_empty() => return Err(words.line.problem("`command` needs a program")),
             (_, words) => (Channel::Command(words.items().iter().map(Node::scalar).collect::<Result<_>>()?), 10),
         };
         let timeout = |node: &Node| match node.parsed()? {
@@ -68,9 +68,15 @@ impl Destination {
 
     /// Knows it again after the list is reordered or a secret is rotated.
     pub fn digest(&self) -> Digest {
-        match &self.channel {
-            Channel::Webhook(url) => Digest::of(&url.to_string()),
-            Channel::Command(words) => Digest::of(&words.iter().map(Scalar::to_string).collect::<Vec<_>>()),
+        Digest::of(&self.channel.words().iter().map(Scalar::to_string).collect::<Vec<_>>())
+    }
+}
+
+impl Channel {
+    pub fn words(&self) -> &[Scalar] {
+        match self {
+            Self::Webhook(url) => std::slice::from_ref(url),
+            Self::Command(words) => words,
         }
     }
 }

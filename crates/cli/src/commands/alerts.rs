@@ -45,7 +45,7 @@ impl Caller {
 }
 
 pub fn run(global: &Global, env: &Env, command: &Arguments) -> Result {
-    let project = global.project(Needs::Settings, env)?;
+    let project = Project { env: env.clone(), ..global.project(Needs::Settings, env)? };
     let alerts = Alerts::of(&project, Clock::system()).ok_or_else(|| {
         let hint =
             "add `alerts: [{ webhook: \"${ALERT_URL}\" }]` to tidegate.yaml; only the first instance inherits it";

@@ -22,16 +22,18 @@ pub(super) struct Miss {
 }
 
 pub(super) fn send(alert: &Alert, to: &Destination, project: &Project, cancel: &Cancel) -> Result<(), Miss> {
+    // Settings that were read leniently may have a variable that is not set.
+    for word in to.channel.words().iter().filter(|word| word.written.is_none()) {
+        project.env.expand(&word.to_string())?;
+    }
     let sent = match &to.channel {
-        Channel::Webhook(url) => post(alert, url, to.timeout, project),
+        Channel::Webhook(url) => post(alert, url, to.timeout),
         Channel::Command(words) => call(alert, words, project, &cancel.within(Some(to.timeout))),
     };
     sent.map_err(|miss| Miss { why: project.env.redact(&miss.why), ..miss })
 }
 
-fn post(alert: &Alert, url: &Scalar, timeout: Duration, project: &Project) -> Result<(), Miss> {
-    // A project that did not load may have a variable here that is not set.
-    project.env.expand(&url.to_string()).map_err(Miss::from)?;
+fn post(alert: &Alert, url: &Scalar, timeout: Duration) -> Result<(), Miss> {
     // A redirect would turn the request into a GET that seems to succeed, or hand the alert to a stranger.
     let client = Client::builder().redirect(Policy::none()).timeout(std::time::Duration::from(timeout)).build();
     let request = |client: Client| client.post(url.value.to_string()).json(&alert.for_slack()).send();
