@@ -93,7 +93,7 @@ class Job:
     data: Data
     ours: Act
     peers: Mapping[str, Act]
-    """The one known to be fastest comes first."""
+    """`--peers fastest` takes the first."""
     target: float | None = None
     tolerance: Mapping[str, float] = field(default_factory=dict)
     """How far apart these parts of two answers may be. The rest may differ only by the rounding of a sum."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from job import Data, Shape
 
 FIRST_DAY, DAYS, MICROS_A_DAY = date(2026, 3, 1), 30, 86_400_000_000
+CSV_TIME = "%Y-%m-%dT%H:%M:%S%.6fZ"
 PAYMENTS = {"card": 0.4, "upi": 0.35, "wallet": 0.1, "cod": 0.1, "bnpl": 0.05}
 COUNTRIES = ["IN", "US", "GB", "AE", "SG", "DE", "AU", "CA"]
 
@@ -66,7 +67,7 @@ def make(shape: Shape, _: Path) -> None:
     for day, fresh in enumerate(days):
         delivery = pl.concat([fresh, corrections(days[day - 1], daily // 50)]) if day else fresh
         file = f"days/{FIRST_DAY + timedelta(day)}.csv" if day < DAYS else "next_day.csv"
-        delivery.write_csv(file, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ")
+        delivery.write_csv(file, datetime_format=CSV_TIME)
     changes = pl.concat([days[DAYS].head(shape.rows // 100), corrections(orders, shape.rows // 1000)])
     changes.write_parquet("changes.parquet", compression="snappy")
     count = shape.rows // 5

@@ -29,6 +29,12 @@ def duckdb_on(data: Path) -> Any:
     return database
 
 
+def with_times(pl: Any, frame: Any, pattern: str, *, utc: bool = False) -> Any:
+    """Parses `ts`. Polars does this much faster by a stated pattern than while it reads."""
+    times = pl.col("ts").str.to_datetime(pattern, time_unit="us", cache=False)
+    return frame.lazy().with_columns(times.dt.replace_time_zone("UTC") if utc else times)
+
+
 def duckdb_writes(query: str) -> Act:
     """In the query, `{data}` is the folder of the data."""
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import postgres
-from job import Act, Data, Job, Reader, Shape, Trial, act, builds, written
+from job import Data, Job, Reader, Shape, Trial, act, builds, written
 from orders import ORDERS
 
-from .common import duckdb_writes, polars_writes
+from .common import duckdb_writes, polars_writes, with_times
 
 SHEET_ROWS = 1_048_575
+PLAIN_TIME = "%Y-%m-%d %H:%M:%S"
 URL = "BENCH_DATABASE"
 
 
@@ -37,16 +38,12 @@ def compressed(codec: str) -> Callable[[Any, str], object]:
 def write_sqlite(frame: Any, file: str) -> None:
     with sqlite3.connect(file) as database:
         database.execute("create table orders (order_id integer, ts datetime, amount real, payment text, email text)")
-        rows = frame.with_columns(frame["ts"].dt.to_string("%F %T")).iter_rows()
+        rows = frame.with_columns(frame["ts"].dt.to_string(PLAIN_TIME)).iter_rows()
         database.executemany("insert into orders values (?, ?, ?, ?, ?)", rows)
 
 
-def scan_csv(pl: Any, file: Path, **options: str) -> Any:
-    return pl.scan_csv(file, schema_overrides={"ts": pl.Datetime("us")}, **options)
-
-
-def with_times(pl: Any, frame: Any) -> Any:
-    return frame.lazy().with_columns(pl.col("ts").str.to_datetime("%F %T"))
+def scan_csv(pl: Any, file: Path) -> Any:
+    return with_times(pl, pl.scan_csv(file), "%Y-%m-%dT%H:%M:%S%.6f")
 
 
 def load(
@@ -96,12 +93,9 @@ def by_adbc(trial: Trial) -> Reader:
     return written()
 
 
-def by_connectorx() -> Act:
-    def read(pl: Any, _: Path) -> Any:
-        split = {"partition_on": "order_id", "partition_num": os.cpu_count()}
-        return pl.read_database_uri("select * from orders", os.environ[URL], **split)
-
-    return polars_writes(read, "connectorx", "pyarrow")
+def by_connectorx(pl: Any, _: Path) -> Any:
+    split = {"partition_on": "order_id", "partition_num": os.cpu_count()}
+    return pl.read_database_uri("select * from orders", os.environ[URL], **split)
 
 
 CSV = load("csv", lambda frame, file: frame.write_csv(file), scan_csv, duckdb=True)
@@ -120,13 +114,13 @@ JOBS = [
     load(
         "jsonl",
         lambda frame, file: frame.write_ndjson(file),
-        lambda pl, file: with_times(pl, pl.scan_ndjson(file)),
+        lambda pl, file: with_times(pl, pl.scan_ndjson(file), PLAIN_TIME),
         duckdb=True,
     ),
     load(
         "json",
         lambda frame, file: frame.write_json(file),
-        lambda pl, file: with_times(pl, pl.read_json(file)),
+        lambda pl, file: with_times(pl, pl.read_json(file), PLAIN_TIME),
         duckdb=True,
     ),
     load(
@@ -156,7 +150,7 @@ JOBS = [
         "load a table of PostgreSQL, over loopback",
         CSV.data,
         builds("orders", {"orders.yaml": f"source: {{ database: '${{{URL}}}', table: orders }}"}),
-        {"polars": by_connectorx(), "adbc": by_adbc},
+        {"adbc": by_adbc, "polars": polars_writes(by_connectorx, "connectorx", "pyarrow")},
         server=in_postgres,
     ),
 ]

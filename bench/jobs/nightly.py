@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from job import Act, Job, Reader, Shape, Trial, act, define, published, written
-from orders import ORDERS, PAYMENTS
+from orders import CSV_TIME, ORDERS, PAYMENTS
 
+from .common import with_times
 from .features import ACTIVITY, WINDOWED, training_set, windows_in_sql, with_windows
 from .models import INPUTS, LABELLED, auc_of, estimator, fit, model, tolerance
 
@@ -80,7 +81,7 @@ def in_polars() -> Callable[[list[str]], Any]:
     import polars as pl
 
     def prepare(files: list[str]) -> Any:
-        raw = pl.scan_csv(files, schema_overrides={"ts": pl.Datetime("us", "UTC")}).collect()
+        raw = with_times(pl, pl.scan_csv(files), CSV_TIME, utc=True).collect()
         amount, seq = pl.col("amount"), pl.col("seq")
         blank = pl.col("order_id", "ts", "card_id", "amount").is_null()
         wrong = pl.any_horizontal(

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from job import Data, Job, Shape, builds
-from orders import ORDERS
+from orders import CSV_TIME, ORDERS
 
 from . import features, sql, versions
-from .common import duckdb_writes, polars_writes
+from .common import duckdb_writes, polars_writes, with_times
 
 COLUMNS, FILES = 500, 5000
 PREFIX = "https://accounts.example.com/organisations/payments/regions/south/records/"
@@ -61,7 +61,7 @@ def make_small_files(_: Shape, orders: Path) -> None:
     Path("files").mkdir()
     for file in range(FILES):
         first, last = (len(frame) * edge // FILES for edge in (file, file + 1))
-        frame[first : max(last, first + 1)].write_csv(f"files/{file:04}.csv", datetime_format="%FT%T%.6fZ")
+        frame[first : max(last, first + 1)].write_csv(f"files/{file:04}.csv", datetime_format=CSV_TIME)
 
 
 LONG_KEYS = reshaped("long-keys", lengthen, ("orders", "spine", "changes"))
@@ -88,8 +88,8 @@ def load_wide(kind: str) -> Job:
 
 
 def scan_small_files(pl: Any, data: Path) -> Any:
-    types = {"ts": pl.Datetime("us", "UTC"), "amount": pl.Float64, "account_age": pl.Int64}
-    return pl.scan_csv(data / "files/*.csv", schema_overrides=types)
+    types = {"amount": pl.Float64, "account_age": pl.Int64}
+    return with_times(pl, pl.scan_csv(data / "files/*.csv", schema_overrides=types), CSV_TIME, utc=True)
 
 
 WIDE_PARQUET = load_wide("parquet")

@@ -117,12 +117,22 @@ PARTITIONS = Job("partitions", "each card's totals, in 30 daily partitions", ORD
 AGGREGATE = step(
     "sql-aggregate",
     "a step with four aggregates for each card",
-    """select card_id, count(*) as n, sum(amount) as total, max(ts) as latest, count(distinct country) as countries
+    """select card_id, count(*) as n, sum(amount) as total, avg(items) as mean, max(ts) as latest
        from orders group by card_id""",
 )
 JOBS = [
     step("sql-filter", "a step that keeps most rows, whole", "select * from orders where amount > 500"),
     AGGREGATE,
+    step(
+        "sql-distinct",
+        "a step that counts each card's orders and distinct countries",
+        "select card_id, count(*) as n, count(distinct country) as countries from orders group by card_id",
+    ),
+    step(
+        "sql-median",
+        "a step with each card's median",
+        "select card_id, median(amount) as middle from orders group by card_id",
+    ),
     step(
         "sql-join",
         "a step that joins each order to an aggregate of the spine",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from job import Job, Reader, Trial, act, define, delta, published, tidegate
+from job import Data, Job, Reader, Shape, Trial, act, define, delta, published, tidegate
 from measure import write
 from orders import ORDERS
 
@@ -14,8 +14,8 @@ key: order_id
 upsert: { order_by: seq }
 drift: off # the changes are far fewer than the orders
 """
-# One fewer than makes a run compact by itself.
-LOADS = 15
+# One fewer than makes a run compact by itself, and few enough rows for a file to count as small.
+LOADS, MOST_ROWS = 15, 100_000
 
 
 @act()
@@ -93,8 +93,12 @@ def diff_in_polars(trial: Trial) -> Reader:
     return lambda: answer
 
 
-def first_days(trial: Trial) -> list[Path]:
-    return sorted(trial.data.glob("days/*.csv"))[:LOADS]
+def make_loads(shape: Shape, orders: Path) -> None:
+    import polars as pl
+
+    every, rows = pl.scan_parquet(orders / "orders.parquet"), min(shape.rows // 100, MOST_ROWS)
+    for load in range(LOADS):
+        every.slice(load * rows, rows).sink_parquet(f"{load:02}.parquet", compression="snappy")
 
 
 def and_whether(did: bool, table: Reader) -> Reader:
@@ -103,15 +107,15 @@ def and_whether(did: bool, table: Reader) -> Reader:
 
 
 @act()
-def loaded_daily(trial: Trial) -> None:
+def loaded_bit_by_bit(trial: Trial) -> None:
     write(Path(), {"tidegate.yaml": "name: bench\nretain: 0s"})
-    define({"orders.yaml": "source: { files: data/days/*.csv }"})
-    for day in first_days(trial):
-        trial.receive(f"days/{day.name}")
+    define({"orders.yaml": "source: { files: data/*.parquet }"})
+    for file in sorted(trial.data.iterdir()):
+        trial.receive(file.name)
         tidegate("run")
 
 
-@act(after=loaded_daily)
+@act(after=loaded_bit_by_bit)
 def compact(trial: Trial) -> Reader:
     return and_whether(bool(trial.time_tidegate("compact")["compacted"]), published("orders"))
 
@@ -122,14 +126,14 @@ def gc(trial: Trial) -> Reader:
 
 
 @act()
-def appended_daily(trial: Trial) -> None:
+def appended_bit_by_bit(trial: Trial) -> None:
     import polars as pl
 
-    for day in first_days(trial):
-        pl.read_csv(day, schema_overrides={"ts": pl.Datetime("us", "UTC")}).write_delta("table", mode="append")
+    for file in sorted(trial.data.iterdir()):
+        pl.read_parquet(file).write_delta("table", mode="append")
 
 
-@act(after=appended_daily)
+@act(after=appended_bit_by_bit)
 def optimize(trial: Trial) -> Reader:
     from deltalake import DeltaTable, WriterProperties
 
@@ -149,8 +153,11 @@ def vacuum(trial: Trial) -> Reader:
 
 
 UPSERT = Job("upsert", "1% new rows, and 0.1% corrected all through the table", ORDERS, upsert, {"delta-rs": merge}, 3)
+SMALL_LOADS = Data("small-loads", make_loads, ORDERS)
 JOBS = [
     Job("diff", "`diff` across that upsert", ORDERS, diff, {"polars": diff_in_polars, "duckdb": diff_in_duckdb}),
-    Job("compact", f"`compact` {LOADS} daily loads", ORDERS, compact, {"delta-rs": optimize}),
-    Job("gc", "`gc` after that", ORDERS, gc, {"delta-rs": vacuum}),
+    Job(
+        "compact", f"`compact` {LOADS} loads of a hundredth of the orders", SMALL_LOADS, compact, {"delta-rs": optimize}
+    ),
+    Job("gc", "`gc` after that", SMALL_LOADS, gc, {"delta-rs": vacuum}),
 ]
