@@ -127,7 +127,12 @@ pub enum Command {
         /// A run's number or an asset's name; by default the last run
         #[arg(value_name = "RUN|ASSET")]
         what: Option<String>,
+        /// Print the run as one HTML file that needs nothing else
+        #[arg(long)]
+        html: bool,
     },
+    /// Serve the web page: the asset graph, runs, stopped batches and models. The default port is 6567
+    Ui(crate::commands::ui::Ui),
     /// Compare the rows and distributions of two tables or versions, as in `diff orders@3 orders`
     Diff { a: String, b: String },
     /// Let a stopped batch through; the next run publishes it

@@ -123,11 +123,11 @@ pub fn instant(project: &Project, typed: Option<&String>) -> Result<Option<Insta
     Ok(typed.map(|text| Instant::parse(text, project.zone).map_err(Problem::new)).transpose()?)
 }
 
-fn folder(project: &Project) -> Arc<Folder> {
+pub fn folder(project: &Project) -> Arc<Folder> {
     Arc::new(Folder(project.root.join(".tidegate")))
 }
 
-fn interruptible() -> Cancel {
+pub fn interruptible() -> Cancel {
     let cancel = Cancel::default();
     let asked = cancel.clone();
     let handler = move || {

@@ -97,6 +97,11 @@ impl Baseline {
         }
     }
 
+    /// How many batches it remembers.
+    pub fn batches(&self) -> usize {
+        self.batches.len()
+    }
+
     /// Forgets the values of a column that has become private, and says whether any were held.
     pub fn conceal(&mut self, column: &str) -> bool {
         let Some(past) = self.columns.get_mut(column) else { return false };

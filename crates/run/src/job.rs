@@ -134,6 +134,7 @@ impl<'a> Job<'a> {
             .flatten()
             .for_each(redact);
         let seconds = crate::runner::seconds(self.started);
+        report.started = Some(self.store.now() - tidegate_core::Duration((seconds * 1e6) as i64));
         published(
             Build { status, attempts: self.attempt, seconds, peak_memory: crate::runner::peak_memory(), ..report },
             self.asset,

@@ -1,6 +1,8 @@
 //! The records as tables: `meta.runs`, `meta.builds`, `meta.checks`, `meta.reviews` and `meta.predictions`.
 
 use arrow::json::ReaderBuilder;
+use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Column, Instant, Type, schema_of};
@@ -9,7 +11,7 @@ use tidegate_store::{Build, Store};
 
 use crate::Result;
 use crate::engine::Table;
-use crate::records::{Past, gather};
+use crate::records::{Past, backwards, gather};
 
 const TABLES: [&str; 5] = ["runs", "builds", "checks", "reviews", "predictions"];
 
@@ -19,14 +21,16 @@ pub(crate) fn table(store: &Store, name: &str, at: Option<Instant>) -> Result<Ta
     }
     let columns = columns(name)
         .ok_or_else(|| Problem::new(format!("there is no record named `meta.{name}`")).hint(suggest(name, TABLES)))?;
-    let entries = store.entries()?.into_iter().rev().filter(|entry| at.is_none_or(|at| entry.at <= at));
-    let past = gather(entries.map(Ok)).collect::<Result<Vec<_>>>()?;
+    let entries = backwards(store).filter_ok(|entry| at.is_none_or(|at| entry.at <= at));
     let mut decoder = ReaderBuilder::new(schema_of(&columns)).with_coerce_primitive(true).build_decoder()?;
     let mut batches = Vec::new();
-    for chunk in past.rchunks(256) {
-        decoder.serialize(&chunk.iter().rev().flat_map(|past| rows(name, past)).collect::<Vec<_>>())?;
+    // A few runs at a time, since a year of them is far larger as records than as columns.
+    for chunk in &gather(entries).chunks(16) {
+        let chunk: Vec<Past> = chunk.try_collect()?;
+        decoder.serialize(&chunk.par_iter().rev().flat_map_iter(|past| rows(name, past)).collect::<Vec<_>>())?;
         batches.extend(decoder.flush()?);
     }
+    batches.reverse();
     Ok(Table::in_memory(columns, batches))
 }
 

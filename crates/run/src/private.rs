@@ -26,15 +26,26 @@ pub(crate) fn private_given(
     asset: &Asset,
     lineage: &Lineage,
 ) -> Result<BTreeSet<String>> {
+    Ok(follow(asset, lineage, &private_among(project, store, &asset.upstream())?))
+}
+
+/// Of these published assets and all that they need, in one pass. One with no private column is left out.
+pub fn private_among<'a>(
+    project: &'a Project,
+    store: &Store,
+    assets: &[String],
+) -> Result<BTreeMap<&'a str, BTreeSet<String>>> {
     let mut known: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    let upstream = asset.upstream();
-    if !upstream.is_empty() && project.assets.values().any(declares) {
-        for other in project.select(&upstream)? {
-            let private = follow(other, &store.ledger(&other.name)?.notes.lineage, &known);
-            known.insert(&other.name, private);
+    if !assets.is_empty() && project.assets.values().any(declares) {
+        for asset in project.select(assets)? {
+            // Most assets are downstream of nothing private, and their ledgers need not be read.
+            if declares(asset) || asset.upstream().iter().any(|name| known.contains_key(name.as_str())) {
+                let private = follow(asset, &store.ledger(&asset.name)?.notes.lineage, &known);
+                known.extend((!private.is_empty()).then_some((asset.name.as_str(), private)));
+            }
         }
     }
-    Ok(follow(asset, lineage, &known))
+    Ok(known)
 }
 
 fn follow(asset: &Asset, lineage: &Lineage, known: &BTreeMap<&str, BTreeSet<String>>) -> BTreeSet<String> {

@@ -39,6 +39,7 @@ pub(crate) fn publish(
     idle: Status,
 ) -> Result<Build> {
     let Candidate { mut ledger, basis, kept, new, without_stopped } = candidate;
+    gate.lineage.clone_from(&ledger.notes.lineage);
     let left_out = if without_stopped { gate.stopped.len() } else { 0 };
     let holding = |holds| kept.iter().chain(&new).filter(move |piece| piece.holds == holds);
     let (rows, sum) = totals(holding(Holding::Table));
@@ -65,7 +66,7 @@ pub(crate) fn publish(
     let looked =
         gate.checks.iter().any(|check| !check.name.ends_with(".fresh_within")) || is_changed || job.head.stopped;
     pieces.extend(if looked {
-        rejected(&mut gate, &mut ledger, &mut report)?
+        rejected(stage, &mut gate, &mut ledger, &mut report)?
     } else {
         ledger.pieces(&[Holding::Rejected])
     });
@@ -108,7 +109,7 @@ pub(crate) fn publish(
 /// Records the gate's verdict and its rejected rows, and leaves all else as it is published.
 pub(crate) fn stop(job: &Job, stage: &Stage, mut gate: Gate, mut report: Build) -> Result<Build> {
     let mut ledger = (*job.ledger()?).clone();
-    let rejected = rejected(&mut gate, &mut ledger, &mut report)?;
+    let rejected = rejected(stage, &mut gate, &mut ledger, &mut report)?;
     ledger.files.retain(|_, file| file.holds != Holding::Rejected);
     ledger.files.extend(stage.seal(rejected, false)?);
     (report.checks, ledger.notes.stopped) = (gate.checks, gate.stopped);
@@ -163,13 +164,16 @@ pub(crate) fn publish_other(
         Head { version: job.head.version + u64::from(is_changed), basis: job.wanted.clone(), stopped: false, ..head };
     // The asset may once have been a table.
     (ledger.columns, ledger.files, ledger.deliveries, ledger.slices, ledger.codes) = Default::default();
+    gate.keep_evidence(stage, &mut ledger)?;
     (report.checks, ledger.notes.stopped) = (gate.checks, vec![]);
     let idle = if job.reasons.is_empty() { Status::Fresh } else { Status::Unchanged };
     job.commit(stage, report, if is_changed { Status::Built } else { idle }, head, ledger)
 }
 
 /// The gate's rejected rows; or the stored ones if they are the same, as they are each time a stop is repeated.
-fn rejected(gate: &mut Gate, ledger: &mut Ledger, report: &mut Build) -> Result<Vec<Piece>> {
+fn rejected(stage: &Stage, gate: &mut Gate, ledger: &mut Ledger, report: &mut Build) -> Result<Vec<Piece>> {
+    gate.keep_evidence(stage, ledger)?;
+    report.private.clone_from(gate.private);
     let (stored, new) = (ledger.pieces(&[Holding::Rejected]), gate.take_rejected()?);
     let columns = beside(gate.columns, FAILED_CHECKS);
     let is_same = totals(&stored) == totals(&new) && columns == ledger.notes.rejected_columns;

@@ -1,7 +1,9 @@
 //! Past runs, put together again from the journal's entries.
 
+use rayon::prelude::*;
 use serde::Serialize;
 use tidegate_core::Instant;
+use tidegate_project::Problem;
 use tidegate_store::{Build, Entry, Record, Review, Run, Store};
 
 use crate::Result;
@@ -37,9 +39,53 @@ impl Past {
     }
 }
 
-/// Newest first. It reads no more of the journal than is taken from it.
+/// Newest first. It reads little more of the journal than is taken from it.
 pub fn past_runs(store: &Store) -> impl Iterator<Item = Result<Past>> {
-    gather((1..=store.last_entry()).rev().map(|number| Ok(store.entry(number)?)))
+    gather(backwards(store))
+}
+
+/// One run. It reads that run's entries and few others, however long the journal is.
+pub fn past_run(store: &Store, run: u64) -> Result<Past> {
+    let last = store.runs();
+    let numbers = if (1..=last).contains(&run) { first_after(store, run - 1)?..first_after(store, run)? } else { 0..0 };
+    let entries: Vec<Result<Entry>> = numbers.into_par_iter().map(|number| Ok(store.entry(number)?)).collect();
+    let found = gather(entries.into_iter().rev()).find(|past| !matches!(past, Ok(Past::Review(_))));
+    let hint = if last == 0 { "nothing has run yet".to_owned() } else { format!("the last is run {last}") };
+    found.unwrap_or_else(|| Err(Problem::new(format!("there is no run {run}")).hint(hint).into()))
+}
+
+/// The first entry of any later run, or the journal's end. Runs are numbered in the journal's order.
+fn first_after(store: &Store, run: u64) -> Result<u64> {
+    let run_at = |number: u64| -> Result<u64> {
+        for number in (1..=number).rev() {
+            if let Record::Build { run, .. } | Record::Run(Run { run, .. }) = store.entry(number)?.record {
+                return Ok(run);
+            }
+        }
+        Ok(0)
+    };
+    let (mut low, mut high) = (1, store.last_entry() + 1);
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if run_at(middle)? > run { (low, middle) } else { (middle + 1, high) };
+    }
+    Ok(low)
+}
+
+/// Entries read together. The first few are read alone, since they may be all that is wanted.
+fn chunks(last: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
+    std::iter::successors(Some(last + 1..last + 1), |later| {
+        let length = (2 * (later.end - later.start)).clamp(1, 512);
+        (later.start > 1).then(|| later.start.saturating_sub(length).max(1)..later.start)
+    })
+}
+
+/// The journal, newest first, with only a part of it in memory at a time.
+pub(crate) fn backwards(store: &Store) -> impl Iterator<Item = Result<Entry>> {
+    let read = |numbers: std::ops::Range<u64>| -> Vec<Result<Entry>> {
+        numbers.into_par_iter().map(|number| Ok(store.entry(number)?)).collect()
+    };
+    chunks(store.last_entry()).flat_map(move |numbers| read(numbers).into_iter().rev())
 }
 
 /// From entries that are newest first.

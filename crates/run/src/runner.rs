@@ -11,6 +11,7 @@ use crate::decide::{Reason, decide, wanted};
 use crate::derived::slices::{self, Backfill};
 use crate::engine::{Bindings, Engine};
 use crate::job::{Job, published};
+use crate::live::Live;
 use crate::schedule::{self, Turn};
 use crate::source::{self, Supply};
 use crate::{Error, Result, derived, features, gate, git, model, publish};
@@ -159,6 +160,8 @@ impl Runner<'_> {
     ) -> Result<Run> {
         let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
+        let live = Live::new(self.store, self.observer, command, started, assets);
+        let watched = &Runner { observer: &live, cancel: self.cancel.clone(), ..*self };
         let turn = |asset, upstream: Vec<&Build>| {
             let skipped = |why| {
                 Turn::Done(Box::new(published(
@@ -189,10 +192,10 @@ impl Runner<'_> {
                 .and_then(|_| self.fresh(asset))
             {
                 Some(build) => Turn::Done(build.into()),
-                None => Turn::Work(Box::new(move || self.attempts(asset, look, demand, backfill, bindings, run))),
+                None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, backfill, bindings, run))),
             }
         };
-        let builds = schedule::each(assets, turn, |build| self.observer.finished(build));
+        let builds = schedule::each(assets, turn, |build| live.finished(build));
         let git_commit = git::commit(&self.project.root);
         let report = Run {
             run,

@@ -177,6 +177,8 @@ pub enum Attached {
     /// What a model version was made from.
     Card,
     Cursor,
+    /// How the batches that the last gate stopped differ from earlier rows.
+    Evidence,
     Guideline,
     Model,
 }
@@ -342,8 +344,8 @@ impl Delivery {
 }
 
 impl Attached {
-    /// Only the latest of each is ever read, and only by a writer.
-    pub(crate) const TRANSIENT: [Self; 2] = [Self::Baseline, Self::Cursor];
+    /// Only the latest of each is ever read.
+    pub(crate) const TRANSIENT: [Self; 3] = [Self::Baseline, Self::Cursor, Self::Evidence];
 }
 
 impl DataFile {

@@ -1,6 +1,6 @@
 //! What happened, as `run`, `log`, `show` and `meta.*` tell it. These shapes are also the `--json` output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,9 @@ pub struct Build {
     pub dropped: BTreeMap<String, u64>,
     pub partitions: Vec<String>,
     pub attempts: u32,
+    /// When its first attempt began.
+    #[serde(skip_serializing_if = "is_default", with = "as_text::optional")]
+    pub started: Option<Instant>,
     pub seconds: f64,
     /// The most memory that the process had used by the time this asset was done.
     pub peak_memory: Option<u64>,
@@ -85,6 +88,9 @@ pub struct Build {
     pub seeds: Vec<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub notices: Vec<String>,
+    /// The columns that its gate knew to be private, and whose values its checks therefore do not quote.
+    #[serde(skip_serializing_if = "is_default")]
+    pub private: BTreeSet<String>,
     /// How many rows are in `rejected.ASSET`.
     #[serde(skip_serializing_if = "is_default")]
     pub rejected: u64,
@@ -222,5 +228,18 @@ mod as_text {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Instant, D::Error> {
         Instant::parse(&String::deserialize(deserializer)?, Zone::UTC).map_err(de::Error::custom)
+    }
+
+    /// For a field that is left out when it is none.
+    pub mod optional {
+        use super::{Deserializer, Instant, Serializer};
+
+        pub fn serialize<S: Serializer>(instant: &Option<Instant>, serializer: S) -> Result<S::Ok, S::Error> {
+            super::serialize(&instant.unwrap_or_default(), serializer)
+        }
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Instant>, D::Error> {
+            super::deserialize(deserializer).map(Some)
+        }
     }
 }

@@ -12,6 +12,7 @@ mod review;
 mod run;
 pub mod schedule;
 mod test;
+pub mod ui;
 mod upkeep;
 
 use std::path::Path;
@@ -49,7 +50,9 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         }
         Command::Lineage { name } => lineage::lineage(global, env, name),
         Command::Log { asset, limit } => records::log(global, env, asset.as_deref(), *limit),
-        Command::Show { what } => records::show(global, env, what.as_deref()),
+        Command::Show { what, html: false } => records::show(global, env, what.as_deref()),
+        Command::Show { what, html: true } => ui::report(global, env, what.as_deref()),
+        Command::Ui(arguments) => ui::ui(global, env, arguments),
         Command::Diff { a, b } => diff::diff(global, env, a, b),
         Command::Accept { review, rebaseline } => {
             review::review(global, env, review, if *rebaseline { Decision::Rebaselined } else { Decision::Accepted })

@@ -4,8 +4,8 @@ use anstyle::Style;
 use itertools::Itertools;
 use serde_json::json;
 use tidegate_core::words::{counted, figure, number, printable, quoted};
-use tidegate_project::{Asset, Env, Problem};
-use tidegate_run::{Past, past_runs};
+use tidegate_project::{Asset, Env};
+use tidegate_run::{Past, past_run, past_runs};
 use tidegate_store::{Build, Entry, Record, Review, RunStatus, Status};
 
 use crate::arguments::Global;
@@ -86,16 +86,7 @@ pub fn show(global: &Global, env: &Env, what: Option<&str>) -> Result {
         (Some(Err(_)), Some(name)) => return show_asset(global, &workspace, workspace.project.asset(name)?),
         (number, _) => number.and_then(std::result::Result::ok).unwrap_or(last),
     };
-    let found = past_runs(&workspace.store)
-        .take(if (1..=last).contains(&number) { usize::MAX } else { 0 })
-        .filter_ok(|past| past.run() == Some(number))
-        .next();
-    let hint = if last == 0 { "nothing has run yet".to_owned() } else { format!("the last is run {last}") };
-    output::either(
-        global.json,
-        &found.ok_or_else(|| Problem::new(format!("there is no run {number}")).hint(hint))??,
-        run_in_full,
-    );
+    output::either(global.json, &past_run(&workspace.store, number)?, run_in_full);
     Ok(Exit::Fine)
 }
 

@@ -97,6 +97,7 @@ impl Gate<'_> {
                 self.unexplained.push((failed, pieces(&batch, Holding::Table)));
             }
             all_rejected.extend(rejected);
+            self.judged.push((batch.label.clone(), pieces(&batch, Holding::Table)));
             self.parts.extend(batch.lots.iter().map(|lot| (*lot, parts.clone())));
             verdicts.push(passes);
         }

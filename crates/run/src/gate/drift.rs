@@ -55,6 +55,11 @@ impl Watch {
         Ok(())
     }
 
+    /// How many batches the baseline holds, if any.
+    pub(super) fn remembered(&self) -> Option<usize> {
+        Some(self.baseline.batches()).filter(|batches| *batches > 0)
+    }
+
     pub(super) fn judge(&self, asset: &Asset, batch: &Batch, profile: Option<&Profile>, tally: &Tally) -> Vec<Checked> {
         let mut findings: Vec<(Finding, Drift)> = Vec::new();
         for finding in profile.iter().flat_map(|profile| self.baseline.judge(&batch.label, profile, &tally.dropped)) {

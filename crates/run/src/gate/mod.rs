@@ -3,7 +3,9 @@
 //! Invariant: every check is reported, passes too, and no value of a private column is in anything that it says.
 
 mod batch;
+pub(crate) mod distribution;
 mod drift;
+pub(crate) mod evidence;
 mod inspect;
 mod pattern;
 mod rejected;
@@ -35,7 +37,10 @@ pub(crate) type Parts = BTreeMap<Digest, String>;
 pub(crate) struct Gate<'a> {
     job: &'a Job<'a>,
     pub columns: &'a [Column],
-    private: &'a BTreeSet<String>,
+    pub private: &'a BTreeSet<String>,
+    pub lineage: crate::private::Lineage,
+    /// Each batch's label and rows.
+    judged: Vec<(String, Vec<Piece>)>,
     reviews: BTreeMap<Digest, Ruling>,
     pub watch: Watch,
     pub checks: Vec<Checked>,
@@ -63,6 +68,8 @@ impl<'a> Gate<'a> {
             job,
             columns,
             private,
+            lineage: ledger.notes.lineage.clone(),
+            judged: Vec::new(),
             reviews,
             watch,
             checks,

@@ -1,0 +1,138 @@
+//! Tells other processes how a run is going, through a file that the run appends to.
+//!
+//! Invariant: the file counts only while its run holds the lock on it, so a killed run is not taken for a live one.
+//! A run that builds nothing never touches it, and a failure to write it never fails a run.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Write};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tidegate_core::{Duration, Instant};
+use tidegate_project::Asset;
+use tidegate_store::{Build, Status, Store};
+
+use crate::Observer;
+
+const FILE: &str = "live/progress.jsonl";
+
+/// Counts of rows are told no more often than this.
+const PAUSE: Duration = Duration::seconds(1);
+
+/// A run that is under way. It is the file's first line.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Going {
+    pub run: u64,
+    pub command: String,
+    pub started: Instant,
+    /// Upstream first.
+    pub assets: IndexMap<String, Progress>,
+}
+
+/// Each further line is an asset's name and its progress.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// None while it waits, or if it never had to run.
+    pub started: Option<Instant>,
+    pub rows: u64,
+    /// None until it is done.
+    pub status: Option<Status>,
+    pub seconds: f64,
+}
+
+/// The run that is building something in this store now, if there is one.
+pub fn going(store: &Store) -> Option<Going> {
+    let (mut file, mut text) = (File::open(store.locate(FILE)).ok()?, String::new());
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
+    file.read_to_string(&mut text).ok()?;
+    let mut lines = text.lines();
+    let mut going: Going = serde_json::from_str(lines.next()?).ok()?;
+    // The last line may be half written.
+    going.assets.extend(lines.filter_map(|line| serde_json::from_str::<(String, Progress)>(line).ok()));
+    Some(going)
+}
+
+/// Passes all that it hears on to another observer as well.
+pub(crate) struct Live<'a> {
+    store: &'a Store,
+    next: &'a dyn Observer,
+    state: Mutex<State>,
+}
+
+struct State {
+    going: Going,
+    file: Option<File>,
+    counted: Instant,
+}
+
+impl<'a> Live<'a> {
+    pub fn new(store: &'a Store, next: &'a dyn Observer, command: &str, started: Instant, assets: &[&Asset]) -> Self {
+        let assets = assets.iter().map(|asset| (asset.name.clone(), Progress::default())).collect();
+        let going = Going { run: store.runs() + 1, command: command.to_owned(), started, assets };
+        Self { store, next, state: Mutex::new(State { going, file: None, counted: started }) }
+    }
+
+    fn create(&self, going: &Going) -> std::io::Result<File> {
+        let path = self.store.locate(FILE);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let file = File::create(path)?;
+        append(&file, going)?;
+        file.lock()?;
+        Ok(file)
+    }
+}
+
+impl State {
+    fn tell(&mut self, asset: &str, change: impl FnOnce(&mut Progress)) {
+        if let Some(progress) = self.going.assets.get_mut(asset) {
+            change(progress);
+            self.file.iter().for_each(|file| drop(append(file, &(asset, *progress))));
+        }
+    }
+}
+
+fn append(mut file: &File, value: &impl Serialize) -> std::io::Result<()> {
+    file.write_all((serde_json::to_string(value)? + "\n").as_bytes())
+}
+
+impl Observer for Live<'_> {
+    fn started(&self, asset: &str) {
+        self.next.started(asset);
+        let mut state = self.state.lock();
+        if state.file.is_none() {
+            state.file = self.create(&state.going).ok();
+        }
+        state.tell(asset, |progress| progress.started = Some(self.store.now()));
+    }
+
+    fn progressed(&self, asset: &str, rows: u64) {
+        self.next.progressed(asset, rows);
+        let (mut state, now) = (self.state.lock(), self.store.now());
+        state.going.assets.get_mut(asset).into_iter().for_each(|progress| progress.rows += rows);
+        if now > state.counted + PAUSE {
+            state.counted = now;
+            let running = state.going.assets.iter().filter(|(_, now)| now.started.is_some() && now.status.is_none());
+            state.file.iter().for_each(|file| running.clone().for_each(|line| drop(append(file, &line))));
+        }
+    }
+
+    fn retrying(&self, asset: &str, error: &str, wait: Duration) {
+        self.next.retrying(asset, error, wait);
+        self.state.lock().tell(asset, |progress| progress.rows = 0);
+    }
+
+    fn finished(&self, build: &Build) {
+        self.next.finished(build);
+        let done = |progress: &mut Progress| (progress.status, progress.seconds) = (Some(build.status), build.seconds);
+        self.state.lock().tell(&build.name, done);
+    }
+}
+
+impl Drop for Live<'_> {
+    fn drop(&mut self) {
+        if self.state.get_mut().file.is_some() {
+            fs::remove_file(self.store.locate(FILE)).ok();
+        }
+    }
+}

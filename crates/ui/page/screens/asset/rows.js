@@ -1,0 +1,32 @@
+// The first rows of a table, or of those that it dropped or its gate rejected.
+
+import { useData } from "../../lib/data.js";
+import { counted, number } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { Card, Choice, Empty, Table, loaded } from "../../lib/parts.js";
+
+const TITLES = { table: "Published", dropped: "Dropped", rejected: "Rejected" };
+
+export function Rows({ name, query }) {
+  const holding = Object.hasOwn(TITLES, query.holding) ? query.holding : "table";
+  const choices = Object.entries(TITLES).map(([key, title]) => [title, { holding: key }, key === holding]);
+  return html`<${Choice} label="Rows shown" choices=${choices} /><${Sample} key=${holding} name=${name} holding=${holding} />`;
+}
+
+/** `blamed` says of a column's name whether it should stand out. */
+export function Sample({ name, holding, most = 25, blamed }) {
+  const title = `${TITLES[holding]} rows`;
+  const show = ({ total, columns, rows, withheld }) => {
+    if (!total) return html`<${Card}><${Empty} title="There are no ${title.toLowerCase()}" /><//>`;
+    if (withheld) return html`<${Card} title=${title} note=${counted(total, "row")}><p class="body quiet">${withheld}</p><//>`;
+    const column = (column, place) => [
+      html`${column.name}<small>${column.pii ? "pii" : column.type}</small>`,
+      (row) => (column.pii ? html`<span class="absent">hidden</span>` : (row[place] ?? html`<span class="absent">null</span>`)),
+      `cell ${column.number ? "number" : ""} ${blamed?.(column.name) ? "blamed" : ""}`,
+    ];
+    const note = html`${rows.length < total ? `the first ${rows.length} of ${number(total)}` : counted(total, "row")}${" · "}
+      <code>tidegate query "select * from ${holding === "table" ? "" : `${holding}.`}${name}"</code>`;
+    return html`<${Card} title=${title} note=${note}><${Table} columns=${columns.map(column)} rows=${rows} most=${most} /><//>`;
+  };
+  return loaded(useData(["assets", name, "rows"], { holding }), show);
+}

@@ -1,0 +1,128 @@
+//! Keeps the values of private columns out of rows and of recorded checks.
+//!
+//! Invariant: a private column's values are never read, and no rows are read unless the project loads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use serde_json::{Value, json};
+use tidegate_core::Column;
+use tidegate_core::words::printable;
+use tidegate_project::{Asset, Project, Test};
+use tidegate_run::{Evidence, evidence, private_among, private_columns};
+use tidegate_store::{Build, Checked, Holding, Store, totals};
+
+use crate::error::{Error, Result};
+use crate::site::View;
+
+const ROWS: u64 = 100;
+const LETTERS: usize = 300;
+
+/// The private columns of some assets, as the project has them now.
+pub(crate) struct Private<'a> {
+    project: &'a Project,
+    columns: BTreeMap<&'a str, BTreeSet<String>>,
+}
+
+impl<'a> Private<'a> {
+    pub fn of<'n>(project: &'a Project, store: &Store, assets: impl IntoIterator<Item = &'n str>) -> Result<Self> {
+        let declared = assets.into_iter().filter(|name| project.assets.contains_key(*name));
+        Ok(Self { project, columns: private_among(project, store, &Vec::from_iter(declared.map(str::to_owned)))? })
+    }
+
+    /// A gate quotes no column that it knows to be private. This covers those that were marked after it had spoken.
+    pub fn conceal(&self, build: &mut Build) {
+        let private = self.columns.get(build.name.as_str()).into_iter().flatten();
+        let contract = self.project.assets.get(&build.name).map(|asset| &asset.contract);
+        for column in private.filter(|column| !build.private.contains(*column)) {
+            let is_about = |check: &&mut Checked| {
+                let rules = contract.iter().flat_map(|contract| &contract.checks);
+                let mut measures = rules.filter(|rule| rule.name == check.name).map(|rule| &rule.test);
+                [Some(&check.name), check.message.as_ref()].into_iter().flatten().any(|text| mentions(text, column))
+                    || measures
+                        .any(|test| matches!(test, Test::Measure { expect, .. } if expect.names.contains(column)))
+            };
+            for check in build.checks.iter_mut().filter(is_about) {
+                (check.observed, check.message, check.hint) = (json!("(private)"), None, None);
+                if check.name.ends_with(".drift") {
+                    check.expected.clear();
+                }
+            }
+        }
+    }
+}
+
+pub(crate) fn mentions(text: &str, column: &str) -> bool {
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let (text, column) = (text.to_lowercase(), column.to_lowercase());
+    text.match_indices(&column)
+        .any(|(at, _)| !text[..at].ends_with(is_word) && !text[at + column.len()..].starts_with(is_word))
+}
+
+impl View {
+    /// The asset, if its private columns can be told; or else why they cannot.
+    pub fn vouched(&self, name: &str) -> Result<&Asset, &'static str> {
+        match self.project.assets.get(name) {
+            _ if !self.problems.is_empty() => Err("Values are hidden until the project's files are put right."),
+            None => Err("Values are hidden, because the asset's file is gone and with it which columns are private."),
+            Some(asset) => Ok(asset),
+        }
+    }
+
+    pub fn evidence(&self, name: &str) -> Result<Option<Evidence>> {
+        Ok(self.vouched(name).ok().map(|asset| evidence(&self.project, &self.store, asset)).transpose()?.flatten())
+    }
+
+    /// Of the published rows.
+    pub fn private(&self, name: &str) -> Result<BTreeSet<String>> {
+        let now = self.project.assets.get(name).map(|asset| private_columns(&self.project, &self.store, asset));
+        let then = self.index.latest(&self.store)?.remove(name).map(|latest| latest.private);
+        Ok(now.transpose()?.into_iter().chain(then).flatten().collect())
+    }
+
+    /// The first rows of a holding, as text.
+    pub fn rows(&self, name: &str, holding: Holding) -> Result<Value> {
+        let ledger = self.store.ledger(name)?;
+        let (columns, mut pieces) = (ledger.columns_of(holding), ledger.pieces(&[holding]));
+        let total = totals(&pieces).0;
+        if let Err(why) = self.vouched(name) {
+            return Ok(json!({"total": total, "withheld": why}));
+        }
+        let mut private = self.private(name)?;
+        if holding == Holding::Rejected {
+            private.extend(self.evidence(name)?.into_iter().flat_map(|evidence| evidence.private));
+        }
+        let mut left = ROWS;
+        pieces.retain_mut(|piece| {
+            piece.segment.rows = piece.segment.rows.min(left);
+            left -= piece.segment.rows;
+            piece.segment.rows > 0
+        });
+        let public: Vec<Column> = columns.iter().filter(|column| !private.contains(&column.name)).cloned().collect();
+        let mut rows: Vec<Vec<Option<String>>> = Vec::new();
+        for batch in if public.is_empty() { vec![] } else { self.store.read(&pieces, &public)? } {
+            let first = rows.len();
+            rows.resize(first + batch.num_rows(), vec![None; columns.len()]);
+            for (place, column) in columns.iter().enumerate() {
+                let Some(array) = batch.column_by_name(&column.name) else { continue };
+                let shown =
+                    ArrayFormatter::try_new(array, &FormatOptions::new()).map_err(|error| Error::Run(error.into()))?;
+                for row in (0..array.len()).filter(|row| array.is_valid(*row)) {
+                    rows[first + row][place] = shown.value(row).try_to_string().ok().map(|text| cut(&text));
+                }
+            }
+        }
+        let column = |column: &Column| {
+            let (name, kind) = (&column.name, &column.kind);
+            json!({"name": name, "type": kind.to_string(), "number": kind.is_number(), "pii": private.contains(name)})
+        };
+        Ok(json!({"total": total, "columns": Vec::from_iter(columns.iter().map(column)), "rows": rows}))
+    }
+}
+
+fn cut(text: &str) -> String {
+    match text.char_indices().nth(LETTERS) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
+    }
+}
