@@ -170,6 +170,8 @@ pub enum Command {
     /// Try the destinations under `alerts`, or see what has been sent to them
     #[command(subcommand)]
     Alerts(crate::commands::alerts::Arguments),
+    /// Give the project its ML Test Score, with the evidence for each point and what would earn the rest
+    Score,
     /// Merge small files; runs also do this as they go
     Compact {
         /// Only these assets

@@ -3,3 +3,4 @@
 pub mod alerts;
 mod folder;
 pub mod schedule;
+pub mod score;

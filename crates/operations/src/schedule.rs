@@ -15,6 +15,7 @@ use crate::folder::{self, OwnFolder};
 
 /// A clock that is set back by less than this repeats no run. Beyond it, the earlier time is taken to have been wrong.
 const CORRECTION: Duration = Duration::seconds(3 * 3600);
+const FOLDER: &str = "schedule";
 const TIMES: &str = "times.json";
 
 /// A project's schedules, each with the assets that follow it.
@@ -78,6 +79,13 @@ impl Plan {
         Ok(Self { zone: project.zone, slots })
     }
 
+    /// The assets that no run would build, not even for the sake of another.
+    pub fn left_out(&self, project: &Project) -> Vec<String> {
+        let named = Vec::from_iter(self.slots.iter().flat_map(|slot| &slot.assets).cloned());
+        let built = if named.is_empty() { vec![] } else { project.select(&named).unwrap_or_default() };
+        project.assets.keys().filter(|name| built.iter().all(|asset| asset.name != **name)).cloned().collect()
+    }
+
     /// The runs that follow `after`, if none is late.
     pub fn upcoming(&self, after: Instant) -> impl Iterator<Item = (Instant, BTreeSet<String>)> {
         let mut timetable = Timetable::default();
@@ -98,6 +106,11 @@ impl Slot {
 }
 
 impl Timetable {
+    /// As the instance's scheduler last left it.
+    pub fn kept(project: &Project) -> io::Result<Self> {
+        OwnFolder::of(project, FOLDER).load(TIMES)
+    }
+
     /// A schedule that is new or edited counts from `now`, but an edit does not cancel a run that is owed.
     pub fn adopt(&mut self, plan: &Plan, now: Instant) {
         let next = |slot: &Slot| {
@@ -137,13 +150,9 @@ impl Timetable {
 impl Post {
     /// None while another process has it.
     pub fn take(project: &Project) -> io::Result<Option<Self>> {
-        let folder = OwnFolder::of(project, "schedule");
+        let folder = OwnFolder::of(project, FOLDER);
         let lock = folder.open("lock")?;
         Ok(folder::take(&lock)?.then_some(Self { folder, _lock: lock }))
-    }
-
-    pub fn timetable(&self) -> io::Result<Timetable> {
-        self.folder.load(TIMES)
     }
 
     pub fn keep(&self, timetable: &Timetable) -> io::Result<()> {

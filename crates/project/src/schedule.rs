@@ -3,8 +3,8 @@
 //! Invariant: a time of day that is named comes exactly once, even if the clocks skip or repeat it.
 
 use chrono::{NaiveDateTime, TimeDelta, TimeZone};
-use croner::Cron;
 use croner::parser::{CronParser, Year};
+use croner::{Cron, CronError};
 use tidegate_core::{Digest, Instant, Zone};
 
 use crate::problem::{Problem, Problems, Result};
@@ -37,7 +37,11 @@ impl Schedule {
             return Err(wrong("it must have five fields, or six with seconds first"));
         }
         let parser = CronParser::builder().year(Year::Disallowed).build();
-        let cron = parser.parse(&text).map_err(|error| wrong(&error.to_string()))?;
+        let cron = parser.parse(&text).map_err(|error| match error {
+            _ if text.contains('@') => wrong("the short forms are @hourly, @daily, @weekly, @monthly and @yearly"),
+            CronError::ComponentError(why) | CronError::IllegalCharacters(why) => wrong(&why),
+            other => wrong(&other.to_string()),
+        })?;
         if cron.find_next_occurrence(&NaiveDateTime::default(), true).is_err() {
             return Err(wrong("no such date ever comes"));
         }

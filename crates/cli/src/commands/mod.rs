@@ -11,6 +11,7 @@ mod records;
 mod review;
 mod run;
 pub mod schedule;
+mod score;
 mod test;
 pub mod ui;
 mod upkeep;
@@ -61,6 +62,7 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Contract(command) => contract::run(global, env, command),
         Command::Schedule(arguments) => schedule::run(global, env, arguments),
         Command::Alerts(command) => alerts::run(global, env, command),
+        Command::Score => score::score(global, env),
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
         Command::Verify => upkeep::verify(global, env),

@@ -88,10 +88,7 @@ pub fn run(global: &Global, env: &Env, Arguments { next, after, due }: &Argument
         let hint = format!("add `schedule: \"0 2 * * *\"` to {PROJECT_FILE} or to an asset");
         return Err(Problem::new("nothing has a schedule").hint(hint).into());
     }
-    let is_left_out = |name: &&String| plan.slots.iter().all(|slot| !slot.assets.contains(*name));
-    let needed = project.select(&project.assets.keys().filter(|name| !is_left_out(name)).cloned().collect_vec())?;
-    let left_out = project.assets.keys().filter(|name| needed.iter().all(|asset| asset.name != **name)).cloned();
-    if let left_out @ [_, ..] = left_out.collect_vec().as_slice() {
+    if let left_out @ [_, ..] = plan.left_out(&project).as_slice() {
         Message::notice(format!("no schedule builds {}", in_words(left_out))).say();
     }
     match next {
@@ -124,7 +121,8 @@ impl<'a> Scheduler<'a> {
         let asked = stop.clone();
         ctrlc::set_handler(move || asked.interrupt()).map_err(io::Error::other).map_err(failed)?;
         // Asked for now, because once an upgrade has replaced the file the system no longer gives its path.
-        let (program, timetable) = (std::env::current_exe().map_err(failed)?, post.timetable().map_err(failed)?);
+        let (program, timetable) =
+            (std::env::current_exe().map_err(failed)?, Timetable::kept(&project).map_err(failed)?);
         let (files, loads, mistake, running) = (vec![], true, None, None);
         Ok(Self { global, env, program, clock, stop, post, project, plan, timetable, files, loads, mistake, running })
     }

@@ -3,6 +3,7 @@
 
 mod incidents;
 mod schedule;
+mod score;
 
 use tempfile::TempDir;
 use tidegate_project::{Env, Project};
