@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 
 use clap::Subcommand;
 use serde_json::json;
-use tidegate_core::words::{counted, quoted};
+use tidegate_core::words::counted;
 use tidegate_core::{Cancel, Clock};
 use tidegate_operations::alerts::{Alerts, Delivery, Standing, Subject};
 use tidegate_project::{Choices, Env, Problem, Project};
@@ -72,7 +72,7 @@ fn standing_in_words(Standing { open, destinations }: &Standing) -> String {
         backlog.waiting.iter().map(row)
     });
     let waiting = Some(columns(waiting)).filter(|rows| !rows.is_empty());
-    let open = if open.is_empty() { "no incident is open".to_owned() } else { format!("open: {}", quoted(open)) };
+    let open = if open.is_empty() { "no incident is open".to_owned() } else { format!("open: {}", open.join(", ")) };
     format!("{open}\n{}", waiting.as_deref().unwrap_or("no alert is waiting"))
 }
 

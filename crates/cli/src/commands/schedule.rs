@@ -173,12 +173,13 @@ impl<'a> Scheduler<'a> {
         });
         match plan.map_err(|failure| failure.redacted(self.env)) {
             Ok(plan) => {
-                if self.adopt(plan) | self.mistake.take().is_some_and(|mistake| mistake.is_told) {
+                let is_mended = self.mistake.take().is_some_and(|mistake| mistake.is_told);
+                if self.adopt(plan) || is_mended {
                     self.announce();
                 }
                 if let Some(alerts) = Alerts::of(&self.project, self.clock.clone()) {
                     kept(alerts.loaded(&self.project));
-                    deliver(&alerts, &self.stop);
+                    is_mended.then(|| deliver(&alerts, &self.stop));
                 }
             }
             Err(failure) => match self.mistake.as_mut().filter(|known| known.sentences == failure.sentences()) {

@@ -41,6 +41,9 @@ struct Turn {
     status: Status,
     /// What is published.
     version: Option<u64>,
+    /// Partitions pass one by one, so a stop may have published the others.
+    #[serde(skip)]
+    is_partly_new: bool,
     error: Option<String>,
     /// Those that failed.
     checks: Vec<Checked>,
@@ -121,17 +124,19 @@ impl Alert {
 }
 
 impl From<Build> for Turn {
-    fn from(Build { name, status, version, error, mut checks, .. }: Build) -> Self {
+    fn from(Build { name, status, version, error, mut checks, partitions, .. }: Build) -> Self {
         checks.retain(|check| check.outcome == Outcome::Fail);
-        Self { name, status, version, error, checks }
+        let is_partly_new = (1..partitions.len()).contains(&checks.iter().map(|check| &check.batch).unique().count());
+        Self { name, status, version, is_partly_new, error, checks }
     }
 }
 
 impl Turn {
     fn lines(&self) -> Vec<String> {
-        let Self { name, status, version, error, checks } = self;
+        let Self { name, status, version, is_partly_new, error, checks } = self;
         let mut lines = vec![match version {
             Some(version) if status.is_settled() => format!("`{name}` passed; version {version} is published"),
+            Some(version) if *is_partly_new => format!("`{name}` stopped in part; version {version} has the rest"),
             Some(version) => format!("`{name}` {status}; version {version} remains published"),
             None => format!("`{name}` {status}; nothing is published"),
         }];
@@ -164,7 +169,7 @@ fn next(event: Event, run: Option<u64>, builds: &[Build]) -> Vec<String> {
     let mut next = match (event, run) {
         (Event::Test | Event::Recovered, _) => vec![],
         (_, Some(run)) => vec![format!("show {run}")],
-        (_, None) => vec!["status".to_owned()],
+        (_, None) => vec!["status".to_owned(), "run".to_owned()],
     };
     if let Some(build @ Build { name, .. }) = builds.iter().find(|build| build.status == Status::Stopped) {
         let is_final = build.checks.iter().any(|check| check.outcome == Outcome::Fail && check.is_final);

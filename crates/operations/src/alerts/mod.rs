@@ -138,7 +138,11 @@ impl<'a> Alerts<'a> {
                 .collect(),
         };
         Ok(Standing {
-            open: assets.into_keys().chain(others.iter().map(|(subject, _)| subject.to_string())).collect(),
+            open: assets
+                .keys()
+                .map(|name| format!("`{name}`"))
+                .chain(others.iter().map(|(subject, _)| subject.to_string()))
+                .collect(),
             destinations: self.project.alerts.iter().map(backlog).collect(),
         })
     }
