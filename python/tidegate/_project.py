@@ -18,7 +18,7 @@ from ._results import Record, Report, Table
 
 
 class Project:
-    """The project in or above `path`. `vars` override those of its `tidegate.yaml`."""
+    """The project in or above `path`. `instance` is by default its first, and `vars` override its own."""
 
     def __init__(
         self,
@@ -27,10 +27,12 @@ class Project:
         *,
         vars: Mapping[str, object] | None = None,
     ) -> None:
-        if instance not in (None, "default"):
-            raise ProjectError(f"there is no instance `{instance}`: a project has only `default`")
         self.path = Path(path).expanduser().resolve()
         self._options = ["-C", str(self.path)]
+        if instance is not None:
+            self._options.append(f"--instance={instance}")
+            # A misspelt name is told here, and not at the first use.
+            _binary.document([*self._options, "instance", "list"])
         for name, value in (vars or {}).items():
             self._options.append(f"--var={name}={str(value).lower() if isinstance(value, bool) else value}")
 
@@ -38,6 +40,10 @@ class Project:
         """Builds what is stale among these assets, or all. Raises `GateStopped` or `RunFailed` with the report."""
         options = [*_time("as-of", as_of), *(["--force"] if force else [])]
         return Report(_binary.document([*self._options, "run", *options, "--", *assets], progress=True))
+
+    def refresh(self, instance: str, *, as_of: str | date | None = None) -> Report:
+        """Moves a frozen instance to today's sources."""
+        return Report(_binary.document([*self._options, "refresh", *_time("as-of", as_of), "--", instance]))
 
     def status(self) -> Report:
         """What a run would build, and why."""

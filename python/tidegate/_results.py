@@ -84,6 +84,8 @@ class Asset:
     seconds: float = 0
     metrics: dict[str, float] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    origin: str | None = None
+    reused: str | None = None
     error: str | None = None
     error_detail: str | None = None
 

@@ -39,11 +39,11 @@ class Project:
     def tidegate(self, *arguments, status=0):
         return self.finish(self.start(*arguments), status)
 
-    def query(self, sql):
-        return pa.ipc.open_stream(self.tidegate("query", sql, "--format", "arrow")).read_all()
+    def query(self, sql, *options):
+        return pa.ipc.open_stream(self.tidegate("query", sql, "--format", "arrow", *options)).read_all()
 
-    def rows(self, sql):
-        return [tuple(row.values()) for row in self.query(sql).to_pylist()]
+    def rows(self, sql, *options):
+        return [tuple(row.values()) for row in self.query(sql, *options).to_pylist()]
 
 
 @pytest.fixture

@@ -44,6 +44,18 @@ def test_a_lookback_catches_a_row_that_commits_behind_the_cursor(project, url):
     assert project.rows("select count(*) from history.orders") == [(4,)], "a row that is read again is no revision"
 
 
+def test_a_limit_is_left_to_the_database(project, url):
+    project.write("tidegate.yaml", "name: shop\ninstances: { mini_fresh: { limit: 5 } }")
+    sqlite3.connect(project.path("shop.db")).close()
+    # Neither query would end, or end well, if it were read whole.
+    endless = "with recursive up(n) as (select 1 union all select n + 1 from up) select n from up"
+    project.write("assets/lite.yaml", f"source: {{ database: shop.db, query: '{endless}' }}")
+    fails_late = "select 1 / (100 - n) as n from generate_series(1, 200) n"
+    project.write("assets/big.yaml", f"source: {{ database: '{url}', query: '{fails_late}' }}")
+    project.tidegate("run")
+    assert project.rows("select count(*) from lite union all select count(*) from big") == [(5,), (5,)]
+
+
 def test_the_password_appears_nowhere(project, url):
     with psycopg.connect(url) as connection:
         connection.execute("create table people as select 1 as id, now() as updated_at")

@@ -22,7 +22,7 @@ pub struct Arguments {
     pub global: Global,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// Work as if started in this folder
@@ -133,7 +133,10 @@ pub enum Command {
     },
     /// Serve the web page: the asset graph, runs, stopped batches and models. The default port is 6567
     Ui(crate::commands::ui::Ui),
-    /// Compare the rows and distributions of two tables or versions, as in `diff orders@3 orders`
+    /// Compare the rows and distributions of two tables, versions or instances
+    ///
+    /// `diff orders@3 orders` compares two versions, `diff full_fresh:sales full_stable:sales` one table in two
+    /// instances, and `diff full_fresh full_stable` lists the assets that differ between them.
     Diff { a: String, b: String },
     /// Let a stopped batch through; the next run publishes it
     ///
@@ -172,12 +175,24 @@ pub enum Command {
     Alerts(crate::commands::alerts::Arguments),
     /// Give the project its ML Test Score, with the evidence for each point and what would earn the rest
     Score,
+    /// Move a frozen instance to today's sources
+    Refresh {
+        #[arg(id = "frozen", value_name = "INSTANCE")]
+        instance: String,
+        #[command(flatten)]
+        time: AsOf,
+    },
+    /// List, rename or drop the instances that the store holds
+    #[command(subcommand)]
+    Instance(crate::commands::instance::Command),
     /// Merge small files; runs also do this as they go
     Compact {
         /// Only these assets
         assets: Vec<String>,
     },
     /// Delete the files that no present table, model or version within `retain` needs
+    ///
+    /// It goes through every instance, unless `--instance` names one.
     Gc {
         /// Only say what would be deleted
         #[arg(long)]

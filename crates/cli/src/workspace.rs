@@ -1,7 +1,7 @@
 //! What a command works on: the project, its store and the SQL engine.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tidegate_core::{Cancel, Clock, Instant};
 use tidegate_project::{Choices, Env, Problem, Project};
@@ -21,6 +21,8 @@ pub struct Workspace {
     pub project: Project,
     pub store: Store,
     pub cancel: Cancel,
+    /// The `$as_of` of an instance that is frozen or cut.
+    pub fixed_time: Option<Instant>,
     engine: DataFusion,
     python: Workers,
     _lease: Option<Lease>,
@@ -37,6 +39,11 @@ impl Global {
     /// A path that the user typed, which is relative to `-C`.
     pub fn path(&self, typed: &Path) -> PathBuf {
         self.folder.as_ref().map_or_else(|| typed.to_owned(), |folder| folder.join(typed))
+    }
+
+    /// The same options, for another instance.
+    pub fn on(&self, instance: &str) -> Self {
+        Self { instance: Some(instance.to_owned()), ..self.clone() }
     }
 
     pub fn here(&self) -> Result<PathBuf> {
@@ -60,12 +67,13 @@ impl Global {
 impl Workspace {
     /// Changes nothing and never waits.
     pub fn look(project: Project) -> Result<Self> {
-        Ok(Self::new(
+        Self::new(
             Store::open(folder(&project), &project.instance.name, Clock::system())?,
             project,
             interruptible(),
             None,
-        ))
+        )
+        .timed()
     }
 
     /// The same, but finishes what a crash left between the journal and the Delta logs.
@@ -86,7 +94,7 @@ impl Workspace {
         );
         let waiting = |other: &str| Message::notice(format!("waiting for {other} to finish")).say();
         let (store, lease) = Store::lease(folder(&project), &project.instance.name, clock, &holder, &cancel, &waiting)?;
-        Ok(Self::new(store, project, cancel, Some(lease)))
+        Self::new(store, project, cancel, Some(lease)).timed()
     }
 
     pub fn detached(env: &Env) -> Self {
@@ -100,8 +108,13 @@ impl Workspace {
             project,
             store,
             cancel,
+            fixed_time: None,
             _lease: lease,
         }
+    }
+
+    fn timed(self) -> Result<Self> {
+        Ok(Self { fixed_time: tidegate_run::instance::fixed_time(&self.project, &self.store, false)?, ..self })
     }
 
     pub fn runner<'a>(&'a self, as_of: Option<Instant>, observer: &'a dyn Observer) -> Runner<'a> {
@@ -113,7 +126,7 @@ impl Workspace {
             python,
             observer,
             cancel: cancel.clone(),
-            as_of: as_of.unwrap_or_else(|| store.now()),
+            as_of: as_of.or(self.fixed_time).unwrap_or_else(|| store.now()),
         }
     }
 }
@@ -127,15 +140,17 @@ pub fn folder(project: &Project) -> Arc<Folder> {
     Arc::new(Folder(project.root.join(".tidegate")))
 }
 
+/// A process has one handler, however many workspaces it opens.
 pub fn interruptible() -> Cancel {
-    let cancel = Cancel::default();
-    let asked = cancel.clone();
-    let handler = move || {
-        asked.interrupt();
-        std::thread::sleep(GRACE);
-        std::process::exit(Exit::Interrupted as i32);
-    };
-    // Without a handler Ctrl-C ends the process at once, which loses nothing either.
-    ctrlc::set_handler(handler).ok();
-    cancel
+    static CANCEL: LazyLock<Cancel> = LazyLock::new(|| {
+        let handler = || {
+            CANCEL.interrupt();
+            std::thread::sleep(GRACE);
+            std::process::exit(Exit::Interrupted as i32);
+        };
+        // Without a handler Ctrl-C ends the process at once, which loses nothing either.
+        ctrlc::set_handler(handler).ok();
+        Cancel::default()
+    });
+    CANCEL.clone()
 }

@@ -18,6 +18,8 @@ pub struct Reading {
     /// The words that mean "missing" in every column, in place of the usual ones. An empty cell always does.
     pub nulls: Option<Vec<String>>,
     pub columns: Vec<DeclaredColumn>,
+    /// Only so many rows are read, from the start of the first input on.
+    pub limit: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -31,6 +31,7 @@ pub struct Fetch {
     /// The zone of dates and of times without one.
     pub zone: Zone,
     pub since: Option<Since>,
+    pub limit: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,13 @@ pub fn fetch(fetch: &Fetch, cancel: &Cancel) -> Result<Batches, Error> {
     };
     let fetch = fetch.clone();
     stream::spawn(cancel, move |sink| read(&fetch, sink))
+}
+
+impl Fetch {
+    /// What follows the rows' `from`, so that the database does no more work than is wanted.
+    fn limit_clause(&self) -> String {
+        self.limit.map(|rows| format!(" limit {rows}")).unwrap_or_default()
+    }
 }
 
 impl Rows {

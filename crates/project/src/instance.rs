@@ -6,7 +6,7 @@ use tidegate_core::{Instant, Zone};
 
 use crate::problem::{Line, Located, Problem, Result};
 use crate::yaml::{Fields, Node};
-use crate::{Asset, Check, Drift, Severity, Test};
+use crate::{Asset, Check, Drift, Kind, Severity, Test};
 
 /// The instance of a project that names none.
 pub const DEFAULT_INSTANCE: &str = "default";
@@ -25,7 +25,7 @@ pub struct Instance {
     pub sample: Option<Sample>,
     /// For each column, the first moment that is left out.
     pub until: Vec<(SourceColumn, Instant)>,
-    pub limit: Option<u64>,
+    pub limit: Option<usize>,
     pub line: Line,
 }
 
@@ -50,7 +50,7 @@ pub struct SourceColumn {
 }
 
 impl Instance {
-    pub(crate) fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
@@ -81,8 +81,8 @@ impl Instance {
                     .hint(hint));
             }
             if instance.descent(&all).nth(all.len()).is_some() {
-                let circle = quoted(instance.descent(&all).take(all.len() + 1).map(|instance| &instance.name));
-                return Err(instance.line.problem(format!("`from` goes round in a circle: {circle}")));
+                let message = format!("`from` leads round in a circle from `{}`", instance.name);
+                return Err(instance.line.problem(message).hint("one instance must load the sources".to_owned()));
             }
         }
         if all.is_empty() { Err(node.expected("at least one instance")) } else { Ok(all) }
@@ -147,15 +147,20 @@ impl Instance {
         Ok(())
     }
 
-    /// Turns into notices the checks that part of the data could fail though the whole of it passes.
-    pub(crate) fn soften(&self, all: &Instances, asset: &mut Asset) {
+    /// Limits a source, and turns into notices the checks that part of the data could fail though the whole passes.
+    pub(crate) fn adapt(&self, all: &Instances, asset: &mut Asset) {
+        let limit = self.descent(all).find_map(|instance| instance.limit);
+        if let Kind::Source(source) = &mut asset.kind {
+            source.reading.limit = limit;
+        }
         let is_cut = asset.reads_outside() && self.descent(all).any(|instance| !instance.until.is_empty());
         if !is_cut && !self.is_small(all) {
             return;
         }
-        let is_limited = self.descent(all).any(|instance| instance.limit.is_some());
-        let is_soft =
-            |check: &&mut Check| check.is_about_many() || is_limited && matches!(check.test, Test::References { .. });
+
+        let is_soft = |check: &&mut Check| {
+            check.is_about_many() || limit.is_some() && matches!(check.test, Test::References { .. })
+        };
         asset.contract.checks.iter_mut().filter(is_soft).for_each(|check| check.severity = Severity::Notice);
         let modes = asset.contract.columns.iter_mut().map(|facts| &mut facts.drift).chain([&mut asset.contract.drift]);
         modes.filter(|mode| **mode == Some(Drift::Stop)).for_each(|mode| *mode = Some(Drift::Notice));

@@ -80,7 +80,7 @@ impl Project {
             return Err(Problems(problems));
         }
         project.instance.check(&assets).map_err(|problem| problem.in_file(PROJECT_FILE))?;
-        assets.values_mut().for_each(|asset| project.instance.soften(&project.instances, asset));
+        assets.values_mut().for_each(|asset| project.instance.adapt(&project.instances, asset));
         project.assets = graph::order(assets)?;
         Ok(project)
     }

@@ -71,6 +71,7 @@ impl Source {
             node.items().iter().map(|word| Ok(word.text().unwrap_or_else(|_| "null".to_owned()))).collect()
         };
         let reading = Reading {
+            limit: None,
             delimiter: fields.read("delimiter", read_delimiter)?,
             decimal: fields.read("decimal", |node| node.choice(&[(".", b'.'), (",", b',')]))?,
             encoding: fields.read("encoding", read_encoding)?,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tidegate_core::{Calendar, Digest, Duration, Every, Instant};
 use tidegate_project::sql::Shelf;
 use tidegate_project::{Asset, Check, Kind, NewColumns, Origin, Project, Source, Test};
-use tidegate_store::{Basis, Head, Seen};
+use tidegate_store::{Basis, Head, Seen, Taken};
 
 pub(crate) type Heads<'a> = &'a dyn Fn(&str) -> Arc<Head>;
 
@@ -25,6 +25,8 @@ pub(crate) enum Reason {
     Input(String),
     /// A source's files may have changed, or a step's first partition has.
     Extent,
+    /// The instance that a source is taken from has other rows, or they are cut another way.
+    Lender(String),
     Libraries,
     Time,
     Checks,
@@ -79,6 +81,14 @@ pub(crate) fn wanted(project: &Project, asset: &Asset, heads: Heads, extent: Opt
         checks: contract.checks.iter().map(|check| proof(project, asset, check, heads, as_of)).sum::<Digest>()
             + privacy(project, asset),
         valid: valid(project, &used, as_of),
+        place: match kind {
+            Kind::Source(Source { origin: Origin::Files { patterns, .. }, .. }) => {
+                Some(Digest::of(&Vec::from_iter(patterns.iter().map(ToString::to_string))))
+            }
+            Kind::Source(Source { origin: Origin::Python(function), .. }) => Some(Digest::of(function)),
+            _ => None,
+        },
+        taken: if asset.reads_outside() && project.instance.limit.is_some() { Taken::Limited } else { Taken::Whole },
     }
 }
 
@@ -99,7 +109,7 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
     let differences = [
         (wanted.code != was.code, Reason::Code),
         (wanted.settings != was.settings, Reason::Settings),
-        (wanted.extent.is_none() || wanted.extent != was.extent, Reason::Extent),
+        (wanted.extent.is_none() || (wanted.extent, wanted.place) != (was.extent, was.place), Reason::Extent),
         (was.valid.as_ref().is_some_and(|valid| !valid.contains(&as_of)), Reason::Time),
         (wanted.checks != was.checks, Reason::Checks),
     ];
@@ -154,6 +164,7 @@ fn borrowed_settings(project: &Project, asset: &Asset) -> Option<Digest> {
                 set.features.iter().map(|pick| crate::features::related(project, &set.from.value, &pick.group.value));
             Digest::of(&related.collect::<Vec<_>>())
         }
+        Kind::Step(_) if asset.reads_outside() => Digest::of(&project.descent().find_map(|instance| instance.limit)?),
         _ => return None,
     })
 }
@@ -183,6 +194,7 @@ impl Reason {
             Self::Settings | Self::Extent => "its settings changed".to_owned(),
             Self::Variable(name) => format!("`${name}` changed"),
             Self::Input(name) => format!("`{name}` changed"),
+            Self::Lender(name) => format!("what it takes from `{name}` changed"),
             Self::Time if matches!(asset.kind, Kind::Step(_)) && asset.loading.partition.is_some() => {
                 "partitions are due".to_owned()
             }

@@ -1,4 +1,4 @@
-//! `diff`: the rows and distributions of two tables, or of two versions of one.
+//! `diff`: the rows and distributions of two tables, of two versions of one, or of one in two instances.
 
 use std::collections::BTreeSet;
 
@@ -30,6 +30,7 @@ pub struct Diff {
 
 #[derive(Debug, Serialize)]
 pub struct Side {
+    pub instance: String,
     pub name: String,
     pub version: u64,
     pub rows: u64,
@@ -56,9 +57,17 @@ pub struct Described {
 
 /// Rows are compared in the columns that both sides have.
 pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
-    let find = |text: &str| {
-        let name = TableName::new(None, text)
-            .ok_or_else(|| Error::wrong(format!("`{text}` is not a table or a version, as in `orders@3`")))?;
+    let open = |text: &str| {
+        let (instance, table) = text.split_once(':').unwrap_or((runner.store.instance(), text));
+        Ok::<_, Error>((runner.store.sibling(&runner.project.instance_named(instance)?.name)?, table.to_owned()))
+    };
+    let ((old_store, a), (new_store, b)) = (open(a)?, open(b)?);
+    let (old_runner, new_runner) =
+        (&Runner { store: &old_store, ..runner.clone() }, &Runner { store: &new_store, ..runner.clone() });
+    let find = |runner: &Runner, text: &str| {
+        let name = TableName::new(None, text).ok_or_else(|| {
+            Error::wrong(format!("`{text}` is not a table or a version, as in `orders@3` or `midi:orders`"))
+        })?;
         let (head, ledger) = tables::find(runner.store, &name, None)?;
         if ledger.columns.is_empty() {
             return Err(Error::wrong(format!("`{}` is not a table", name.name)));
@@ -70,12 +79,18 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
             .map(|asset| private_columns(runner.project, runner.store, asset))
             .transpose()?;
         Ok((
-            Side { name: name.name, version: head.version, rows: head.rows, fingerprint: head.fingerprint },
+            Side {
+                instance: runner.store.instance().to_owned(),
+                name: name.name,
+                version: head.version,
+                rows: head.rows,
+                fingerprint: head.fingerprint,
+            },
             ledger,
             private.unwrap_or_default(),
         ))
     };
-    let ((a, old, old_private), (b, new, new_private)) = (find(a)?, find(b)?);
+    let ((a, old, old_private), (b, new, new_private)) = (find(old_runner, &a)?, find(new_runner, &b)?);
     let shared: Vec<Column> = old
         .columns
         .iter()
@@ -85,7 +100,7 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
     let key = if old.notes.key == new.notes.key && key.len() == new.notes.key.len() { key } else { vec![] };
     let private = &old_private | &new_private;
     let ((before, old_profile), (after, new_profile)) =
-        (look(runner, &old, &shared, &key, &private)?, look(runner, &new, &shared, &key, &private)?);
+        (look(old_runner, &old, &shared, &key, &private)?, look(new_runner, &new, &shared, &key, &private)?);
 
     let (mut diff, mut changed) = (
         Diff {
@@ -109,7 +124,8 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
         }
     }
     diff.changed = changed.len() as u64;
-    let (was, is) = (cells(runner, &old, &shared, &key, &changed)?, cells(runner, &new, &shared, &key, &changed)?);
+    let (was, is) =
+        (cells(old_runner, &old, &shared, &key, &changed)?, cells(new_runner, &new, &shared, &key, &changed)?);
     let mut seen = BTreeSet::new();
     for name in new.columns.iter().chain(&old.columns).map(|column| &column.name).filter(|name| seen.insert(*name)) {
         let describe = |ledger: &Ledger, profile: &Profile| {

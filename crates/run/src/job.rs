@@ -11,7 +11,7 @@ use tidegate_core::{Cancel, Column, Digest, Type};
 use tidegate_project::sql::Sql;
 use tidegate_project::{Asset, Check, Literal, Problem, Project};
 use tidegate_python::Libraries;
-use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store};
+use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store, Taken};
 
 use crate::decide::{self, Reason};
 use crate::engine::{Bindings, Engine, Formula};
@@ -137,6 +137,7 @@ impl<'a> Job<'a> {
         report.started = Some(self.store.now() - tidegate_core::Duration((seconds * 1e6) as i64));
         published(
             Build { status, attempts: self.attempt, seconds, peak_memory: crate::runner::peak_memory(), ..report },
+            self.project,
             self.asset,
             head,
         )
@@ -162,12 +163,16 @@ impl<'a> Job<'a> {
     }
 }
 
-pub(crate) fn published(report: Build, asset: &Asset, head: &Head) -> Build {
+pub(crate) fn published(report: Build, project: &Project, asset: &Asset, head: &Head) -> Build {
     let exists = head.version > 0;
     Build {
         name: asset.name.clone(),
         version: exists.then_some(head.version),
         champion: head.champion,
+        origin: match (head.basis.taken, project.descent().last()) {
+            (Taken::Borrowed(version), Some(loader)) => Some(format!("{}@{version}", loader.name)),
+            _ => None,
+        },
         fingerprint: exists.then_some(head.fingerprint),
         rows: (exists && asset.is_table()).then_some(head.rows),
         spread: if report.metrics.is_empty() { head.spread.clone() } else { report.spread },

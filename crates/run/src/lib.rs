@@ -11,6 +11,7 @@ mod error;
 mod features;
 mod gate;
 mod git;
+pub mod instance;
 mod intake;
 mod job;
 mod lineage;

@@ -140,7 +140,7 @@ pub(crate) fn recheck(
     let (columns, private) =
         (ledger.columns.clone(), private_given(job.project, job.store, job.asset, &ledger.notes.lineage)?);
     let gate = Gate::new(job, &columns, &private, &ledger)?;
-    let basis = Basis { checks: job.wanted.checks, extent, ..job.head.basis.clone() };
+    let basis = Basis { checks: job.wanted.checks, extent, place: job.wanted.place, ..job.head.basis.clone() };
     let is_fetched = matches!(&job.asset.kind, Kind::Source(source) if matches!(source.origin, Origin::Database(_) | Origin::Python(_)));
     let idle = if basis.checks == job.head.basis.checks && !is_fetched { Status::Fresh } else { Status::Unchanged };
     let candidate = Candidate { kept: ledger.pieces(&KEPT), new: vec![], ledger, basis, without_stopped: false };

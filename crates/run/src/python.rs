@@ -28,7 +28,13 @@ pub(crate) fn context(job: &Job, bindings: &Bindings, slice: Option<Range<Instan
 }
 
 pub(crate) fn call(job: &Job, function: &Function, inputs: &[Frame], context: &Context) -> Result<Returned> {
-    let (frame, libraries) = job.runner.python.call(&function.script, inputs, context, &job.cancel)?;
+    let (mut frame, libraries) = job.runner.python.call(&function.script, inputs, context, &job.cancel)?;
+    if let Some(mut room) = job.project.instance.limit.filter(|_| job.asset.reads_outside()) {
+        for batch in &mut frame.batches {
+            *batch = batch.slice(0, batch.num_rows().min(room));
+            room -= batch.num_rows();
+        }
+    }
     *job.libraries.lock() = Some(libraries);
     Ok(Returned {
         columns: columns_of(frame.schema.fields()).map_err(|error| Error::wrong(error.to_string()))?,

@@ -10,6 +10,7 @@ use tidegate_store::{Basis, Build, Outcome, Record, Run, RunStatus, Status, Stor
 use crate::decide::{Reason, decide, wanted};
 use crate::derived::slices::{self, Backfill};
 use crate::engine::{Bindings, Engine};
+use crate::instance::{self, Sources, reuse};
 use crate::job::{Job, published};
 use crate::live::Live;
 use crate::schedule::{self, Turn};
@@ -29,6 +30,7 @@ pub trait Observer: Sync {
 
 impl Observer for () {}
 
+#[derive(Clone)]
 pub struct Runner<'a> {
     pub project: &'a Project,
     pub store: &'a Store,
@@ -37,6 +39,15 @@ pub struct Runner<'a> {
     pub observer: &'a dyn Observer,
     pub cancel: Cancel,
     pub as_of: Instant,
+}
+
+/// What all the assets of one run share.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    sources: &'a Sources<'a>,
+    backfill: Option<&'a Backfill>,
+    bindings: &'a Bindings,
+    run: u64,
 }
 
 /// What a look at an asset found.
@@ -49,20 +60,58 @@ struct Look {
 impl Runner<'_> {
     /// Builds these assets and what they need, or with no names all. `force` builds the named ones even if fresh.
     pub fn run(&self, names: &[String], force: bool) -> Result<Run> {
-        let forced = |asset: &Asset| {
+        let is_forced = |asset: &Asset| {
             force && (names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(&asset.name)))
         };
-        self.build("run", &self.project.select(names)?, &|asset| forced(asset).then_some(Reason::Forced), None)
+        let assets = self.select(names)?;
+        let sources = Sources::open(self, &assets, false)?;
+        let is_held = |asset: &Asset| asset.reads_outside() && matches!(sources, Sources::Held);
+        if let Some(source) = assets.iter().find(|asset| !names.is_empty() && is_forced(asset) && is_held(asset)) {
+            return Err(instance::thaw(
+                self.store.instance(),
+                &format!("`--force` would load `{}` again", source.name),
+            ));
+        }
+        self.build(
+            "run",
+            &assets,
+            &sources,
+            &|asset| (is_forced(asset) && !is_held(asset)).then_some(Reason::Forced),
+            None,
+        )
+    }
+
+    /// Moves a frozen instance's sources, or takes those of one that is `from` another, and builds nothing else.
+    pub fn refresh(&self) -> Result<Run> {
+        let assets: Vec<&Asset> = self.project.assets.values().filter(|asset| asset.reads_outside()).collect();
+        self.build("refresh", &assets, &Sources::open(self, &assets, true)?, &|_| None, None)
+    }
+
+    /// The sources of a frozen instance are all taken at one moment, whichever of them its first run needs.
+    fn select(&self, names: &[String]) -> Result<Vec<&Asset>> {
+        let mut assets = self.project.select(names)?;
+        if self.project.instance.frozen && self.store.frozen().is_none() {
+            let chosen: BTreeSet<&String> = assets.iter().map(|asset| &asset.name).collect();
+            let is_wanted = |asset: &&Asset| asset.reads_outside() || chosen.contains(&asset.name);
+            assets = self.project.assets.values().filter(is_wanted).collect();
+        }
+        Ok(assets)
     }
 
     /// Brings the asset's inputs up to date, and then rebuilds those of its partitions and no others.
     pub fn backfill(&self, name: &str, backfill: &Backfill) -> Result<Run> {
         let target = self.project.asset(name)?;
         slices::check_backfill(self, target, backfill)?;
-        let assets = self.project.select(std::slice::from_ref(&target.name))?;
+        let assets = self.select(std::slice::from_ref(&target.name))?;
+        let sources = Sources::open(self, &assets, false)?;
+        if target.reads_outside() && !matches!(sources, Sources::Loaded) {
+            let instance = self.store.instance();
+            return Err(Error::wrong(format!("`{}` reads from outside, which `{instance}` does not do", target.name)));
+        }
         self.build(
             "backfill",
             &assets,
+            &sources,
             &|asset| (asset.name == target.name).then_some(Reason::Backfill),
             Some(backfill),
         )
@@ -71,8 +120,10 @@ impl Runner<'_> {
     /// What a run would build and why.
     pub fn status(&self, names: &[String]) -> Result<Vec<Build>> {
         let (mut stale, mut builds) = (BTreeSet::new(), Vec::new());
-        for asset in self.project.select(names)? {
-            let (head, Look { reasons, supply, .. }) = (self.store.head(&asset.name), self.look(asset)?);
+        let assets = self.select(names)?;
+        let sources = Sources::open(self, &assets, false)?;
+        for asset in assets {
+            let (head, Look { reasons, supply, .. }) = (self.store.head(&asset.name), self.look(asset, &sources)?);
             let mut why = match supply {
                 Some(supply) if !reasons.is_empty() => source::explain(self, asset, &reasons, supply)?,
                 _ => reasons.iter().map(|reason| reason.words(asset)).collect(),
@@ -93,7 +144,12 @@ impl Runner<'_> {
             why.extend((head.stopped && !why.is_empty()).then(|| "its last gate stopped it".to_owned()));
             stale.extend((!why.is_empty()).then(|| asset.name.clone()));
             let status = if why.is_empty() { Status::Fresh } else { Status::Stale };
-            builds.push(published(Build { status, why: why.join("; "), ..Build::default() }, asset, &head));
+            builds.push(published(
+                Build { status, why: why.join("; "), ..Build::default() },
+                self.project,
+                asset,
+                &head,
+            ));
         }
         Ok(builds)
     }
@@ -132,19 +188,17 @@ impl Runner<'_> {
         }
     }
 
-    fn look(&self, asset: &Asset) -> Result<Look> {
+    fn look(&self, asset: &Asset, sources: &Sources) -> Result<Look> {
+        let head = self.store.head(&asset.name);
+        let wanted = |extent| wanted(self.project, asset, &|name| self.store.head(name), extent, self.as_of);
+        if let Some((wanted, reasons)) = sources.look(asset, &head, || wanted(None).checks) {
+            return Ok(Look { wanted, reasons, supply: None });
+        }
         let supply = match &asset.kind {
             Kind::Source(source) => Some(Supply::find(self.project, source)?),
             _ => None,
         };
-        let wanted = wanted(
-            self.project,
-            asset,
-            &|name| self.store.head(name),
-            supply.as_ref().and_then(Supply::extent),
-            self.as_of,
-        );
-        let head = self.store.head(&asset.name);
+        let wanted = wanted(supply.as_ref().and_then(Supply::extent));
         let mut reasons = decide(&wanted, &head, self.as_of);
         let libraries = asset.function().and_then(|_| serde_json::from_value(head.basis.libraries.clone()).ok());
         reasons.extend(libraries.filter(|libraries| !self.python.still_has(libraries)).map(|_| Reason::Libraries));
@@ -155,17 +209,26 @@ impl Runner<'_> {
         &self,
         command: &str,
         assets: &[&Asset],
+        sources: &Sources,
         demand: &dyn Fn(&Asset) -> Option<Reason>,
         backfill: Option<&Backfill>,
     ) -> Result<Run> {
+        sources.check_lender(self.project, assets)?;
+        let is_held = matches!(sources, Sources::Held);
+        // Should the sources not all arrive, the next run goes on with them, rather than hold a mix of two moments.
+        if !is_held && self.store.frozen().is_some() {
+            self.store.record(Record::Freeze(None))?;
+        }
         let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
         let live = Live::new(self.store, self.observer, command, started, assets);
         let watched = &Runner { observer: &live, cancel: self.cancel.clone(), ..*self };
+        let plan = Plan { sources, backfill, bindings, run };
         let turn = |asset, upstream: Vec<&Build>| {
             let skipped = |why| {
                 Turn::Done(Box::new(published(
                     Build { status: Status::Skipped, why, ..Build::default() },
+                    self.project,
                     asset,
                     &self.store.head(&asset.name),
                 )))
@@ -184,15 +247,15 @@ impl Runner<'_> {
             if self.cancel.check().is_err() {
                 return skipped("interrupted".to_owned());
             }
-            let (look, demand) = (self.look(asset), demand(asset));
+            let (look, demand) = (self.look(asset, sources), demand(asset));
             match look
                 .as_ref()
                 .ok()
                 .filter(|look| look.reasons.is_empty() && demand.is_none())
-                .and_then(|_| self.fresh(asset))
+                .and_then(|_| self.fresh(asset, sources))
             {
                 Some(build) => Turn::Done(build.into()),
-                None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, backfill, bindings, run))),
+                None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, plan))),
             }
         };
         let builds = schedule::each(assets, turn, |build| live.finished(build));
@@ -215,6 +278,8 @@ impl Runner<'_> {
         };
         let unrecorded =
             report.assets.iter().filter(|build| self.store.head(&build.name).entry <= first_entry).cloned().collect();
+        let is_settled = |build: &Build| build.status.is_settled() || !self.project.assets[&build.name].reads_outside();
+        let freezes = self.project.instance.frozen && !is_held && report.assets.iter().all(is_settled);
         self.store.record(Record::Run(Run {
             assets: unrecorded,
             command: report.command.clone(),
@@ -222,27 +287,23 @@ impl Runner<'_> {
             git_commit: report.git_commit.clone(),
             ..report
         }))?;
+        if freezes {
+            self.store.record(Record::Freeze(Some(instance::frozen(&self.project.instance, self.as_of))))?;
+        }
         Ok(report)
     }
 
     /// The record of a fresh asset, unless its gate has something to say or to take back.
-    fn fresh(&self, asset: &Asset) -> Option<Build> {
+    fn fresh(&self, asset: &Asset, sources: &Sources) -> Option<Build> {
         let head = self.store.head(&asset.name);
         let checks = gate::freshness(asset, &head, self.as_of);
         let is_quiet = !head.stopped && checks.iter().all(|check| check.outcome != Outcome::Fail);
-        let notices = || crate::served::drift::notices(self.store, &asset.name);
-        is_quiet.then(|| published(Build { checks, notices: notices(), ..Build::default() }, asset, &head))
+        let mut notices = crate::served::drift::notices(self.store, &asset.name);
+        notices.extend(sources.notice(self.project, asset, &head));
+        is_quiet.then(|| published(Build { checks, notices, ..Build::default() }, self.project, asset, &head))
     }
 
-    fn attempts(
-        &self,
-        asset: &Asset,
-        mut look: Result<Look>,
-        demand: Option<Reason>,
-        backfill: Option<&Backfill>,
-        bindings: &Bindings,
-        run: u64,
-    ) -> Build {
+    fn attempts(&self, asset: &Asset, mut look: Result<Look>, demand: Option<Reason>, plan: Plan) -> Build {
         self.observer.started(&asset.name);
         let (started, mut wait) = (std::time::Instant::now(), asset.retry.wait);
         for attempt in 1.. {
@@ -251,8 +312,8 @@ impl Runner<'_> {
                 Err(error) => (Look { wanted: Basis::default(), reasons: vec![], supply: None }, Some(error)),
             };
             reasons.extend(demand.clone());
-            let job = Job { attempt, started, ..self.job(asset, bindings, &wanted, &reasons, run) };
-            let error = match failure.map_or_else(|| work(&job, supply, backfill), Err) {
+            let job = Job { attempt, started, ..self.job(asset, plan.bindings, &wanted, &reasons, plan.run) };
+            let error = match failure.map_or_else(|| work(&job, supply, plan), Err) {
                 Ok(build) => return build,
                 Err(error) => job.cancel.check().err().map_or(error, Error::Cancelled),
             };
@@ -270,13 +331,14 @@ impl Runner<'_> {
             if self.cancel.sleep(wait).is_err() {
                 return report;
             }
-            (wait, look) = (Duration(wait.0.saturating_mul(2)).min(LONGEST_WAIT.max(wait)), self.look(asset));
+            (wait, look) =
+                (Duration(wait.0.saturating_mul(2)).min(LONGEST_WAIT.max(wait)), self.look(asset, plan.sources));
         }
         unreachable!("attempts are limited")
     }
 }
 
-fn work(job: &Job, supply: Option<Supply>, backfill: Option<&Backfill>) -> Result<Build> {
+fn work(job: &Job, supply: Option<Supply>, Plan { sources, backfill, .. }: Plan) -> Result<Build> {
     let only_checks = !job.because(|reason| *reason != Reason::Checks);
     match (&job.asset.kind, supply) {
         (Kind::Model(model), _) => model::build(job, model, only_checks),
@@ -284,6 +346,12 @@ fn work(job: &Job, supply: Option<Supply>, backfill: Option<&Backfill>) -> Resul
         _ if only_checks => {
             publish::recheck(job, &job.stage(), job.report(), (*job.ledger()?).clone(), job.head.basis.extent)
         }
+        _ if let Sources::Borrowed(lender) = sources
+            && job.asset.reads_outside() =>
+        {
+            lender.build(job)
+        }
+        _ if let Some(build) = reuse::table(job)? => Ok(build),
         (Kind::Source(source), supply) => {
             source::build(job, source, supply.map_or_else(|| Supply::find(job.project, source), Ok)?)
         }

@@ -58,13 +58,13 @@ pub enum Pass {
     /// Rows beyond the sample changed a type, or a file changed while it was read. Discard all parts, then call
     /// [`Load::columns`] and [`Load::read`] again.
     Again,
-    /// One for each input, in order.
+    /// One for each input, in order, up to the one in which a limit was reached.
     Done(Vec<Delivered>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivered {
-    /// As [`Found::content`], of the bytes that were parsed. Zero for a stream.
+    /// As [`Found::content`], of the bytes that were parsed. Zero for a stream, and under a limit.
     pub content: Digest,
     /// Those of [`Load::columns`] that this input has.
     pub columns: Vec<String>,

@@ -107,6 +107,7 @@ impl<'a> Load<'a> {
         let (outcomes, _) =
             Reader::new(self.inputs, &self.settings, &Plan::default(), cancel, None, false).read(&self.opened)?;
         self.evidence = outcomes.into_iter().map(|(findings, _)| findings.evidence).collect();
+        self.evidence.resize_with(self.inputs.len(), Evidence::default);
         self.plan = Plan::new(&self.settings, &self.before, &self.evidence);
         Ok(())
     }
@@ -115,7 +116,7 @@ impl<'a> Load<'a> {
     fn changed(&self, outcomes: &[(Findings, Digest)]) -> Result<Option<&'a Input>, Error> {
         for ((input, stamp), (_, content)) in self.inputs.iter().zip(&self.stamps).zip(outcomes) {
             let Input::File(found) = input else { continue };
-            let trusted = found.settled() && found.stamp == *stamp;
+            let trusted = found.settled() && found.stamp == *stamp || self.settings.reading.limit.is_some();
             if Found::at(&found.path)?.stamp != *stamp || !trusted && found.content()? != *content {
                 return Ok(Some(input));
             }

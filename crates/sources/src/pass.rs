@@ -36,6 +36,8 @@ pub struct Reader<'a> {
     may_give_up: bool,
     gave_up: AtomicBool,
     waiting: AtomicUsize,
+    /// Rows so far, which only a limit needs.
+    taken: AtomicUsize,
     failure: OnceLock<Error>,
 }
 
@@ -62,8 +64,8 @@ impl<'a> Reader<'a> {
         let size = |input: &Input| if let Input::File(found) = input { format::text_size(found) } else { 0 };
         let share = inputs.iter().map(size).sum::<u64>() / rayon::current_num_threads() as u64;
         let stretch = match sink {
-            Some(_) => (share / 2 + 1).clamp(2 << 20, 24 << 20) as usize,
-            None => ((1 << 20) / inputs.len().max(1)).clamp(32 << 10, 256 << 10),
+            Some(_) if settings.reading.limit.is_none() => (share / 2 + 1).clamp(2 << 20, 24 << 20) as usize,
+            _ => ((1 << 20) / inputs.len().max(1)).clamp(32 << 10, 256 << 10),
         };
         Self {
             settings,
@@ -77,26 +79,50 @@ impl<'a> Reader<'a> {
             may_give_up,
             gave_up: AtomicBool::new(false),
             waiting: AtomicUsize::new(0),
+            taken: AtomicUsize::new(0),
             failure: OnceLock::new(),
         }
     }
 
-    /// Each input's findings and content, and whether every row was handed on.
+    /// Each input's findings and content, as far as a limit lets it read, and whether every row was handed on.
     pub fn read(self, opened: &[Opened]) -> Result<(Vec<(Findings, Digest)>, bool), Error> {
         let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let work = |_: &Scope| {
             let turns = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            for input in turns.take_while(|input| *input < self.inputs.len() && self.check().is_ok()) {
+            for input in turns.take_while(|input| *input < self.inputs.len() && self.go_on().is_ok()) {
                 let task = Task { reader: &self, input, captured: OnceLock::new(), findings: Mutex::default() };
                 let outcome = task.read(&opened[input]);
                 done.lock().push((input, outcome));
             }
         };
-        rayon::scope(|scope| (0..rayon::current_num_threads().min(self.inputs.len())).for_each(|_| scope.spawn(work)));
+        rayon::scope(|scope| (0..self.threads().min(self.inputs.len())).for_each(|_| scope.spawn(work)));
         let mut done = done.into_inner();
         done.sort_by_key(|(input, _)| *input);
         let outcomes = done.into_iter().map(|(_, outcome)| outcome).collect();
         self.failure.into_inner().map_or(Ok((outcomes, !self.gave_up.into_inner())), Err)
+    }
+
+    /// With a limit, rows are read in order, so that it is the first that are read.
+    pub fn threads(&self) -> usize {
+        if self.is_limited() { 1 } else { rayon::current_num_threads() }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.settings.reading.limit.is_some()
+    }
+
+    /// How many more rows may be read.
+    pub fn room(&self) -> usize {
+        self.settings.reading.limit.map_or(usize::MAX, |limit| limit.saturating_sub(self.taken.load(Relaxed)))
+    }
+
+    /// Counts rows as read, and says whether they reach the limit.
+    pub fn fill(&self, rows: usize) -> bool {
+        self.settings.reading.limit.is_some_and(|limit| self.taken.fetch_add(rows, Relaxed) + rows >= limit)
+    }
+
+    fn go_on(&self) -> Result<(), Stop> {
+        if self.room() == 0 { Err(Stop::Halted) } else { self.check() }
     }
 
     pub fn is_sample(&self) -> bool {
@@ -176,7 +202,7 @@ impl Task<'_> {
         work: impl FnOnce(&mut Rows) -> Result<(), Stop> + Send + 's,
     ) -> Result<(), Stop> {
         let waiting = &self.reader.waiting;
-        if waiting.fetch_add(1, Relaxed) + 1 < rayon::current_num_threads() {
+        if waiting.fetch_add(1, Relaxed) + 1 < self.reader.threads() {
             scope.spawn(move |_| {
                 waiting.fetch_sub(1, Relaxed);
                 self.run(position, work);
@@ -185,7 +211,7 @@ impl Task<'_> {
             waiting.fetch_sub(1, Relaxed);
             self.run(position, work);
         }
-        self.reader.check()
+        self.reader.go_on()
     }
 
     fn settle(&self, outcome: Result<(), Stop>, findings: &mut Findings) {

@@ -126,13 +126,19 @@ impl<'a> Rows<'a> {
             }
         }
         self.pending += count;
-        self.findings.rows += count as u64;
-        Ok(())
+        self.count(count)
+    }
+
+    /// Ends the read if these rows reach its limit.
+    fn count(&mut self, rows: usize) -> Result<(), Stop> {
+        self.findings.rows += rows as u64;
+        if self.task.reader.fill(rows) { self.flush().and(Err(Stop::Halted)) } else { Ok(()) }
     }
 
     /// Adds a batch from a format with types. The input has `above` rows before this stretch.
     pub fn typed(&mut self, batch: &RecordBatch, above: u64) -> Result<(), Stop> {
-        let first = above + self.findings.rows + 1;
+        let (first, batch) =
+            (above + self.findings.rows + 1, &batch.slice(0, batch.num_rows().min(self.task.reader.room())));
         let (mut arrays, mut names) = (Vec::new(), IndexMap::new());
         for (index, (field, array)) in batch.schema_ref().fields().iter().zip(batch.columns()).enumerate() {
             let name = self.task.reader.settings.name_for(field.name(), index);
@@ -152,8 +158,8 @@ impl<'a> Rows<'a> {
             }
             arrays.push((column, self.builders[column].convert(array, first)?));
         }
-        self.findings.rows += batch.num_rows() as u64;
-        self.assemble(arrays, batch.num_rows())
+        self.assemble(arrays, batch.num_rows())?;
+        self.count(batch.num_rows())
     }
 
     /// The parts of a file's path, as arrays of one value each.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::journal::entry_path;
-use crate::{Error, Result, Storage, Store};
+use crate::{Error, Holding, Ledger, Notes, Result, Storage, Store};
 
 /// A dropped instance is moved here first, so that a crash cannot leave half of one.
 const BIN: &str = ".dropped";
@@ -28,6 +28,24 @@ impl Store {
         }
         names.sort();
         Ok(names)
+    }
+}
+
+impl Ledger {
+    /// Another instance's rows, and what describes them, with this one's own reviews and memory of its runs.
+    pub fn adopting(&self, theirs: &Self) -> Self {
+        let (own, mut files) = (self.notes.clone(), theirs.files.clone());
+        files.retain(|_, file| file.holds != Holding::Rejected);
+        let notes = Notes {
+            proven: Default::default(),
+            stopped: vec![],
+            rejected_columns: vec![],
+            shares: own.shares,
+            set_aside: own.set_aside,
+            champions: own.champions,
+            ..theirs.notes.clone()
+        };
+        Self { files, notes, attachments: Default::default(), reviews: self.reviews.clone(), ..theirs.clone() }
     }
 }
 

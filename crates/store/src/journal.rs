@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Digest, Instant};
 
-use crate::{Change, Error, Head, Record, Result, Storage};
+use crate::{Change, Error, Frozen, Head, Record, Result, Storage};
 
 /// All that one event changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,7 @@ pub(crate) struct State {
     pub entry: u64,
     pub at: Instant,
     pub runs: u64,
+    pub frozen: Option<Frozen>,
     pub heads: BTreeMap<String, Arc<Head>>,
     /// The tables whose Delta log may be behind.
     pub unsettled: BTreeSet<String>,
@@ -49,6 +50,9 @@ impl State {
         (self.entry, self.at) = (entry.number, entry.at);
         if let Record::Build { run, .. } | Record::Run(crate::Run { run, .. }) = &entry.record {
             self.runs = *run;
+        }
+        if let Record::Freeze(frozen) = entry.record {
+            self.frozen = frozen;
         }
         if entry.settled {
             self.unsettled.clear();

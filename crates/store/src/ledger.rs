@@ -74,6 +74,22 @@ pub struct Basis {
     /// The values of `$as_of` that would give the same result, if not all of them.
     #[serde(skip_serializing_if = "is_default")]
     pub valid: Option<Range<Instant>>,
+    /// A source's paths or function. They say where deliveries come from, so a change rebuilds nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub place: Option<Digest>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub taken: Taken,
+}
+
+/// How an instance came by a source's rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Taken {
+    #[default]
+    Whole,
+    Limited,
+    /// From this version of the instance that loaded it.
+    Borrowed(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -53,7 +53,7 @@ impl Piece {
         }
     }
 
-    pub(crate) fn of_file(path: &str, file: &Arc<DataFile>) -> impl Iterator<Item = Self> {
+    pub fn of_file(path: &str, file: &Arc<DataFile>) -> impl Iterator<Item = Self> {
         let (path, mut end) = (Arc::<str>::from(path), 0);
         file.segments.iter().map(move |segment| {
             let offset = end;

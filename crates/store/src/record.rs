@@ -18,8 +18,17 @@ pub enum Record {
     },
     Run(Run),
     Review(Review),
+    /// The instance holds its sources still from here on, or with none, lets them move again.
+    Freeze(Option<Frozen>),
     Compact,
     Collect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frozen {
+    pub as_of: Instant,
+    /// The instance's settings that chose its rows.
+    pub settings: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +90,12 @@ pub struct Build {
     pub promotion: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub code: Option<Digest>,
+    /// Of a source that was taken from another instance: where it was loaded and its version there, as `full_fresh@3`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<String>,
+    /// The instance that had already computed this result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reused: Option<String>,
     /// The version of each input.
     #[serde(skip_serializing_if = "is_default")]
     pub inputs: BTreeMap<String, u64>,

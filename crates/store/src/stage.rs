@@ -133,6 +133,15 @@ impl Stage<'_> {
         Ok(())
     }
 
+    /// Brings in, without copying, those of the ledger's files that only another instance has. They are left for `gc` if
+    /// they are not published, since an older version here may name them too.
+    pub fn link(&self, from: &Store, ledger: &Ledger) -> Result<()> {
+        let own = self.store.ledger(self.asset)?;
+        let pair = |path| (format!("{}/{path}", from.instance()), format!("{}/{path}", self.store.instance()));
+        let pairs: Vec<_> = ledger.files.keys().filter(|path| !own.files.contains_key(*path)).map(pair).collect();
+        self.store.root.link(&pairs).map_err(Error::io("link the files of", self.asset))
+    }
+
     fn put(&self, path: &str, bytes: &[u8]) -> Result<Digest> {
         self.cancel.check()?;
         self.written.lock().insert(path.to_owned());

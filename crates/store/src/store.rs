@@ -143,6 +143,10 @@ impl Store {
         self.view.lock().state.runs
     }
 
+    pub fn frozen(&self) -> Option<crate::Frozen> {
+        self.view.lock().state.frozen
+    }
+
     pub fn last_entry(&self) -> u64 {
         self.view.lock().state.entry
     }

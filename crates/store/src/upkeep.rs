@@ -60,6 +60,9 @@ pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collect
         store.record(Record::Collect)?;
         garbage.par_iter().try_for_each(|(path, _)| store.storage.delete(path).map_err(Error::io("delete", path)))?;
     }
+    if !dry_run {
+        crate::instance::empty_bin(store)?;
+    }
     Ok(Collected { files: garbage.len() as u64, bytes: garbage.iter().map(|(_, size)| size).sum() })
 }
 

@@ -13,12 +13,20 @@ use crate::workspace::{Needs, Workspace};
 
 pub fn diff(global: &Global, env: &Env, a: &str, b: &str) -> Result {
     let workspace = Workspace::read(global.project(Needs::Assets, env)?)?;
+    let is_instance =
+        |name: &str| workspace.project.instances.contains_key(name) && workspace.project.asset(name).is_err();
+    if is_instance(a) && is_instance(b) {
+        return super::instance::diff(global, &workspace, a, b);
+    }
     output::either(global.json, &tidegate_run::diff(&workspace.runner(None, &()), a, b)?, words);
     Ok(Exit::Fine)
 }
 
 fn words(diff: &Diff) -> String {
-    let side = |side: &Side| format!("{}@{} ({})", side.name, side.version, counted(side.rows, "row"));
+    let side = |side: &Side| {
+        let instance = if diff.a.instance == diff.b.instance { String::new() } else { format!("{}:", side.instance) };
+        format!("{instance}{}@{} ({})", side.name, side.version, counted(side.rows, "row"))
+    };
     let title = format!("{} → {}", side(&diff.a), side(&diff.b));
     if diff.a.fingerprint == diff.b.fingerprint {
         return format!("{title}\nthe same rows");

@@ -18,6 +18,17 @@ use crate::workspace::Needs;
 /// `build.rs` copies them here without any store that running them has left.
 static EXAMPLES: Dir = include_dir!("$OUT_DIR/examples");
 
+const INSTANCES: &str = "
+# The same assets on other data. The first is the default, and `--instance NAME` picks another.
+# `by` names a column of one of your sources; a sample follows `references` from there.
+# instances:
+#   full_fresh: {}
+#   full_stable: { from: full_fresh, frozen: true }
+#   midi: { from: full_stable, sample: { by: customers.id, share: 0.1 } }
+#   mini: { from: full_stable, sample: { by: customers.id, keys: 20 } }
+#   mini_fresh: { limit: 1000 }
+";
+
 pub fn examples() -> PossibleValuesParser {
     PossibleValuesParser::new(EXAMPLES.dirs().filter_map(|example| example.path().to_str()))
 }
@@ -33,7 +44,7 @@ pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Resul
                 .and_then(|root| Some(Column::name_for(root.file_name()?.to_str()?)))
                 .filter(|name| !name.is_empty());
             let settings = format!(
-                "name: {}\n# The zone of dates, partitions and times that carry none.\ntimezone: UTC\n",
+                "name: {}\n# The zone of dates, partitions and times that carry none.\ntimezone: UTC\n{INSTANCES}",
                 json!(name.as_deref().unwrap_or("project"))
             );
             vec![(PathBuf::from(PROJECT_FILE), settings.into_bytes())]

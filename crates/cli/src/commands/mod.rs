@@ -5,6 +5,7 @@ mod check;
 mod contract;
 mod diff;
 pub mod init;
+pub mod instance;
 mod lineage;
 mod model;
 mod records;
@@ -63,6 +64,8 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Schedule(arguments) => schedule::run(global, env, arguments),
         Command::Alerts(command) => alerts::run(global, env, command),
         Command::Score => score::score(global, env),
+        Command::Refresh { instance, time } => run::refresh(global, env, instance, time),
+        Command::Instance(command) => instance::run(global, env, command),
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
         Command::Verify => upkeep::verify(global, env),

@@ -1,4 +1,4 @@
-//! `run`, `backfill` and `status`.
+//! `run`, `backfill`, `refresh` and `status`.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde_json::json;
 use tidegate_core::Instant;
 use tidegate_core::words::counted;
 use tidegate_project::{Env, Problem, Project};
-use tidegate_run::{Backfill, Runner, WhichCode};
+use tidegate_run::{Backfill, Runner, WhichCode, instance};
 use tidegate_store::{Run, Status};
 
 use super::alerts::{Caller, Ended, watched, with_schedules};
@@ -63,6 +63,26 @@ fn partitions(project: &Project, from: &str, to: &str, code: Option<Code>) -> Re
     Ok(backfill)
 }
 
+pub fn refresh(global: &Global, env: &Env, name: &str, time: &AsOf) -> Result {
+    let global = &global.on(name);
+    let project = global.project(Needs::Assets, env)?;
+    if !project.instance.frozen {
+        let hint = match project.descent().find(|instance| instance.frozen) {
+            Some(frozen) => format!("it follows `{0}`: `tidegate refresh {0}` moves them both", frozen.name),
+            None => "each of its runs takes the sources as they are".to_owned(),
+        };
+        return Err(Problem::new(format!("`{name}` is not frozen")).hint(hint).into());
+    }
+    let as_of = match &time.as_of {
+        Some(typed) => typed.clone(),
+        None => {
+            let store = Workspace::look(project.clone())?.store;
+            instance::fixed_time(&project, &store, true)?.unwrap_or(store.now()).to_string()
+        }
+    };
+    build(global, project, "refresh", &AsOf { as_of: Some(as_of) }, &|_, _| (), |runner| runner.refresh())
+}
+
 fn build(
     global: &Global,
     project: Project,
@@ -72,7 +92,9 @@ fn build(
     work: impl FnOnce(&Runner) -> tidegate_run::Result<Run>,
 ) -> Result {
     let as_of = instant(&project, time.as_of.as_ref())?;
+    super::instance::start_lenders(global, &project, as_of)?;
     let (workspace, progress) = (Workspace::write(project, command)?, Progress::default());
+    instance::check_names(&workspace.project, &workspace.store)?;
     let run = work(&workspace.runner(as_of, &progress))?;
     ended(&workspace, &run);
     output::either(global.json, &run, |run| {
@@ -112,14 +134,17 @@ fn skipped<'a>(project: &Project, run: &'a Run, cause: &'a str) -> Vec<&'a str> 
 
 pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Result {
     let workspace = Workspace::look(with_schedules(global.project(Needs::Assets, env)?)?)?;
+    instance::check_names(&workspace.project, &workspace.store)?;
     let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
     let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
-    let whole = json!({"instance": workspace.store.instance(), "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});
+    let fixed = workspace.fixed_time;
+    let whole = json!({"instance": workspace.store.instance(), "as_of": fixed.map(|time| time.to_string()), "status": if stale > 0 { Status::Stale } else { Status::Fresh }, "assets": builds});
     let verdict = if stale > 0 {
         format!("a run would look at {}", counted(stale, "asset"))
     } else {
         "a run would do nothing".to_owned()
     };
+    let verdict = fixed.map_or(verdict.clone(), |time| format!("{verdict}; `$as_of` stands at {}", output::time(time)));
     output::either(global.json, &whole, |_| format!("{}\n{verdict}", report::assets(&builds)).trim_start().to_owned());
     Ok(Exit::Fine)
 }

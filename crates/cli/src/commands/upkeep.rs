@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use tidegate_core::words::{counted, suggest};
-use tidegate_project::{Env, Problem};
-use tidegate_store::upkeep::{self, Compacted};
+use tidegate_project::{Env, Problem, Project};
+use tidegate_store::upkeep::{self, Collected, Compacted, Verified};
 
+use super::instance::leased;
 use crate::arguments::Global;
 use crate::failure::{Exit, Result};
 use crate::output::{self, Message};
@@ -33,11 +34,15 @@ pub fn compact(global: &Global, env: &Env, assets: &[String]) -> Result {
 }
 
 pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
-    let Workspace { store, project, .. } = &Workspace::write(global.project(Needs::Settings, env)?, "gc")?;
-    let mut collected = upkeep::collect(store, project.retain, dry_run)?;
-    let logs = tidegate_run::served::collect(store, project.retain, dry_run)?;
-    (collected.files, collected.bytes) = (collected.files + logs.files, collected.bytes + logs.bytes);
-    output::either(global.json, &collected, |collected| {
+    let (project, mut all) = (global.project(Needs::Settings, env)?, Collected::default());
+    for name in chosen(global, &project)? {
+        let Workspace { store, .. } = &leased(&project, &name, "gc")?;
+        let tables = upkeep::collect(store, project.retain, dry_run)?;
+        for Collected { files, bytes } in [tables, tidegate_run::served::collect(store, project.retain, dry_run)?] {
+            all = Collected { files: all.files + files, bytes: all.bytes + bytes };
+        }
+    }
+    output::either(global.json, &all, |collected| {
         let verb = if dry_run { "would delete" } else { "deleted" };
         format!(
             "{verb} {} ({}); versions of the last {} are kept",
@@ -50,9 +55,15 @@ pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
 }
 
 pub fn verify(global: &Global, env: &Env) -> Result {
-    // The lease keeps a run's new files and entries from looking like damage.
-    let workspace = Workspace::write(global.project(Needs::Settings, env)?, "verify")?;
-    let verified = upkeep::verify(&workspace.store)?;
+    let (project, mut verified) = (global.project(Needs::Settings, env)?, Verified::default());
+    let names = chosen(global, &project)?;
+    for name in &names {
+        // The lease keeps a run's new files and entries from looking like damage.
+        let Verified { entries, files, problems } = upkeep::verify(&leased(&project, name, "verify")?.store)?;
+        (verified.entries, verified.files) = (verified.entries + entries, verified.files + files);
+        let placed = |problem| if names.len() > 1 { format!("in `{name}`, {problem}") } else { problem };
+        verified.problems.extend(problems.into_iter().map(placed));
+    }
     verified.problems.iter().for_each(|problem| Message::error(problem).say());
     if !verified.problems.is_empty() {
         Message::notice(
@@ -66,7 +77,15 @@ pub fn verify(global: &Global, env: &Env) -> Result {
         } else {
             counted(verified.problems.len() as u64, "problem")
         };
-        format!("read {} and the journal up to entry {}: {found}", counted(verified.files, "file"), verified.entries)
+        format!("read {} and {}: {found}", counted(verified.files, "file"), counted(verified.entries, "journal record"))
     });
     Ok(if verified.problems.is_empty() { Exit::Fine } else { Exit::Failed })
+}
+
+/// Every instance that the store holds, unless one is asked for.
+fn chosen(global: &Global, project: &Project) -> Result<Vec<String>> {
+    let mut names = Workspace::look(project.clone())?.store.instances()?;
+    names.retain(|name| global.instance.is_none() && *name != project.instance.name);
+    names.insert(0, project.instance.name.clone());
+    Ok(names)
 }

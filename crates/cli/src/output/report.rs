@@ -46,6 +46,8 @@ pub fn assets(builds: &[Build]) -> String {
 
 fn facts(build: &Build) -> Vec<String> {
     let mut facts = Vec::from_iter(Some(build.why.clone()).filter(|why| !why.is_empty()));
+    facts.extend(build.origin.as_ref().map(|origin| format!("from {origin}")));
+    facts.extend(build.reused.as_ref().map(|instance| format!("already computed in `{instance}`")));
     facts.extend(match build.partitions.as_slice() {
         [] => None,
         [only] => Some(format!("partition {only}")),

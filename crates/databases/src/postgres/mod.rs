@@ -89,7 +89,7 @@ async fn copy(client: &Client, fetch: &Fetch, sink: &Sink) -> Result<(), Error> 
         select += &format!(" where c{place} >= {least} or c{place} is null");
     }
 
-    let copy = format!("copy ({select}) to stdout (format binary)");
+    let copy = format!("copy ({select}{}) to stdout (format binary)", fetch.limit_clause());
     let mut messages = pin!(client.copy_out(&copy).await.map_err(refused)?);
     let send = |decoders: &mut [Decoder]| sink.send_columns(&names, decoders.iter_mut().map(Decoder::finish).collect());
     let (mut header, mut fill) = (Some(COPY_HEADER), Fill::default());

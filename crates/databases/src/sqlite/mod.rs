@@ -59,7 +59,8 @@ fn select(connection: &Connection, fetch: &Fetch, sink: &Sink) -> Result<(), Err
         return Err(Error::not_a_query());
     }
     let names: Vec<String> = statement.column_names().map(String::from).collect();
-    let with = format!("with \"fetched rows\"({}) as ({query})", aliases(names.len()));
+    let with =
+        format!("with \"fetched rows\"({}) as (select * from ({query}){})", aliases(names.len()), fetch.limit_clause());
     let declared = statement.columns().map(|column| column.decl_type().and_then(Decoder::declared)).collect();
     let mut decoders = decoders(connection, &with, declared)?;
 

@@ -14,7 +14,14 @@ use tidegate_core::{Cancel, Instant, Zone};
 use tidegate_databases::{Batches, Error, Fetch, Mark, Rows, Since, fetch};
 
 fn query(url: &str, sql: &str) -> Fetch {
-    Fetch { url: url.into(), root: ".".into(), rows: Rows::Query(sql.into()), zone: Zone::UTC, since: None }
+    Fetch {
+        url: url.into(),
+        root: ".".into(),
+        rows: Rows::Query(sql.into()),
+        zone: Zone::UTC,
+        since: None,
+        limit: None,
+    }
 }
 
 fn table(url: &str, name: &str) -> Fetch {

@@ -150,12 +150,11 @@ impl<'a> Results<'a> {
         Ok(Some(RecordBatch::try_new_with_options(schema_of(inspector.columns), arrays, &options)?))
     }
 
-    /// Judges each partition's result, by its label. `input_rows` is the size of a whole table's largest input.
+    /// Judges each partition's result, by its label.
     pub fn judge(
         self,
         gate: &mut Gate,
         labels: Vec<(Option<Instant>, String)>,
-        input_rows: Option<u64>,
         ledger: &Ledger,
         report: &mut Build,
     ) -> Result<Judged> {
@@ -194,24 +193,9 @@ impl<'a> Results<'a> {
             }
             batch.parts.insert(part);
             batch.drifts = !is_same && batch.checks.is_empty();
-            // A forced run on the same input would count one observation twice.
-            let is_news = job.because(|reason| !matches!(reason, Reason::Forced | Reason::Backfill | Reason::Checks));
-            if let Some(tally) =
-                gathered.tallies.get(&lot).filter(|_| is_news && job.asset.contract.drift != Some(Drift::Off))
-            {
-                let rate = |(reason, _): &(String, _)| {
-                    (
-                        format!("the share of rows dropped as `{reason}`"),
-                        tally.dropped.get(reason).copied().unwrap_or(0),
-                        tally.rows_in,
-                    )
-                };
-                batch.shares.extend(job.asset.loading.drop.iter().filter(|_| !is_profiled(job.asset)).map(rate));
-            }
-            let kept = input_rows.filter(|_| is_news && job.asset.contract.drift != Some(Drift::Off));
-            batch.shares.extend(
-                kept.map(|whole| ("the share of input rows kept".to_owned(), of(&pieces, Holding::Table).0, whole)),
-            );
+            let (tally, nothing) = (gathered.tallies.get(&lot), BTreeMap::new());
+            let (rows_in, dropped) = tally.map_or((0, &nothing), |tally| (tally.rows_in, &tally.dropped));
+            batch.shares = shares(job, rows_in, dropped, partition.is_none().then(|| of(&pieces, Holding::Table).0));
             batches.push(batch);
             outcomes.push((partition, pieces, is_same));
         }
@@ -228,6 +212,28 @@ impl<'a> Results<'a> {
         }
         Ok(judged)
     }
+}
+
+/// What is watched over a step's runs: what each share is, its part and its whole. `kept` is a whole table's rows.
+pub(crate) fn shares(
+    job: &Job,
+    rows_in: u64,
+    dropped: &BTreeMap<String, u64>,
+    kept: Option<u64>,
+) -> Vec<(String, u64, u64)> {
+    // A forced run on the same input would count one observation twice.
+    let is_news = job.because(|reason| !matches!(reason, Reason::Forced | Reason::Backfill | Reason::Checks));
+    if !is_news || job.asset.contract.drift == Some(Drift::Off) {
+        return vec![];
+    }
+    let rate = |(reason, _): &(String, _)| {
+        (format!("the share of rows dropped as `{reason}`"), dropped.get(reason).copied().unwrap_or(0), rows_in)
+    };
+    let rates = job.asset.loading.drop.iter().filter(|_| rows_in > 0 && !is_profiled(job.asset)).map(rate);
+    let largest = job.asset.inputs().iter().map(|input| job.store.head(&input.value.name).rows).max();
+    rates
+        .chain(kept.zip(largest).map(|(kept, whole)| ("the share of input rows kept".to_owned(), kept, whole)))
+        .collect()
 }
 
 /// A step's `upsert` keeps one row for each key of its own result.
@@ -288,8 +294,7 @@ pub(crate) fn whole(
     let intake = results.intake(drops);
     results.take(&intake, None, batches)?;
     results.gathered.lock().absorb(intake.finish());
-    let input_rows = job.asset.inputs().iter().map(|input| job.store.head(&input.value.name).rows).max();
-    let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], input_rows, &ledger, &mut report)?;
+    let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], &ledger, &mut report)?;
     let kept = if judged.replaced.is_empty() { ledger.pieces(&KEPT) } else { vec![] };
     if judged.replaced.is_empty() {
         // The result was the same, or has been rejected.

@@ -156,7 +156,7 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
     if let Some(code) = backfill.and_then(|backfill| backfill.code) {
         report.why = format!("backfill with {} code", if code == WhichCode::Current { "current" } else { "recorded" });
     }
-    let judged = results.judge(&mut gate, labels, None, &ledger, &mut report)?;
+    let judged = results.judge(&mut gate, labels, &ledger, &mut report)?;
     for (start, code) in codes.iter().filter(|(start, _)| !judged.stopped.contains(&Some(**start))) {
         ledger.slices.insert(*start, *code);
         stale.remove(start);

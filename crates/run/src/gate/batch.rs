@@ -84,12 +84,12 @@ impl Gate<'_> {
             self.job.cancel.check()?;
             let fingerprint = batch.fingerprint.unwrap_or_else(|| Digest::of(&(tally.rows, tally.sum)));
             let mut checks = std::mem::take(&mut batch.checks);
-            checks.extend(self.watch.judge(self.job.asset, &batch, profile.as_ref(), &tally));
+            checks.extend(self.watch.judge(self.job.asset, &batch, profile.as_ref(), &tally.dropped));
             let parts: Parts = batch.parts.iter().map(|part| (*part, batch.label.clone())).collect();
             let passes = self.conclude(&batch.label, fingerprint, parts.clone(), checks);
             let rejected = pieces(&batch, Holding::Rejected);
             if passes {
-                self.watch.admit(&batch, profile, &tally, self.is_new_normal(&batch.label, fingerprint));
+                self.watch.admit(&batch, profile, &tally.dropped, self.is_new_normal(&batch.label, fingerprint));
             } else if let Some(stopped) =
                 self.stopped.last().filter(|stopped| rejected.is_empty() && stopped.final_check.is_none())
             {

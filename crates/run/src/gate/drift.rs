@@ -7,10 +7,13 @@ use tidegate_profile::{Baseline, Finding, Profile, Share, Verdict};
 use tidegate_project::{Asset, Drift, Kind};
 use tidegate_store::{Attached, Checked, Ledger, Outcome, Stage};
 
-use super::{Batch, Tally};
+use super::Batch;
 use crate::decide::Reason;
 use crate::job::Job;
 use crate::{Error, Result};
+
+/// Rows by the reason for which they were dropped.
+type Dropped = BTreeMap<String, u64>;
 
 #[derive(Default)]
 pub(crate) struct Watch {
@@ -60,9 +63,15 @@ impl Watch {
         Some(self.baseline.batches()).filter(|batches| *batches > 0)
     }
 
-    pub(super) fn judge(&self, asset: &Asset, batch: &Batch, profile: Option<&Profile>, tally: &Tally) -> Vec<Checked> {
+    pub(super) fn judge(
+        &self,
+        asset: &Asset,
+        batch: &Batch,
+        profile: Option<&Profile>,
+        dropped: &Dropped,
+    ) -> Vec<Checked> {
         let mut findings: Vec<(Finding, Drift)> = Vec::new();
-        for finding in profile.iter().flat_map(|profile| self.baseline.judge(&batch.label, profile, &tally.dropped)) {
+        for finding in profile.iter().flat_map(|profile| self.baseline.judge(&batch.label, profile, dropped)) {
             // A column that is absent is the business of `schema`.
             let mode = match (&finding.column, mode(asset, finding.column.as_deref())) {
                 (Some(column), _) if batch.lacks.contains(column) => Drift::Off,
@@ -89,12 +98,22 @@ impl Watch {
         findings.into_iter().filter(|(_, mode)| *mode != Drift::Off).map(checked).collect()
     }
 
-    pub(super) fn admit(&mut self, batch: &Batch, profile: Option<Profile>, tally: &Tally, is_new_normal: bool) {
+    /// For a result whose rows are not seen here. False, with nothing learned, if a share is out of the ordinary.
+    pub fn admit_if_usual(&mut self, asset: &Asset, shares: Vec<(String, u64, u64)>) -> bool {
+        let (batch, dropped) = (Batch { shares, ..Batch::default() }, Dropped::new());
+        let is_usual = self.judge(asset, &batch, None, &dropped).iter().all(|check| check.outcome == Outcome::Pass);
+        if is_usual {
+            self.admit(&batch, None, &dropped, false);
+        }
+        is_usual
+    }
+
+    pub(super) fn admit(&mut self, batch: &Batch, profile: Option<Profile>, dropped: &Dropped, is_new_normal: bool) {
         if is_new_normal && (profile.is_some() || !batch.shares.is_empty()) {
             *self = Self { changed: true, ..Self::default() };
         }
         if let Some(profile) = profile {
-            self.baseline.admit(&batch.label, profile, &tally.dropped);
+            self.baseline.admit(&batch.label, profile, dropped);
             self.changed = true;
         }
         batch

@@ -24,7 +24,7 @@ pub(crate) use self::batch::{Batch, measured};
 pub(crate) use self::drift::{Watch, is_profiled};
 pub(crate) use self::inspect::{Failing, Inspector, Tally};
 use self::rules::absence;
-pub(crate) use self::table::{freshness, looks_again};
+pub(crate) use self::table::{freshness, is_per_batch, looks_again};
 use crate::Error;
 use crate::job::Job;
 
@@ -53,6 +53,8 @@ pub(crate) struct Gate<'a> {
     parts: BTreeMap<Lot, Parts>,
     /// The greatest value of each watched column among the new rows.
     pub brought: BTreeMap<String, i64>,
+    /// The rows are new here, but the ledger's `proven` checks hold for them.
+    pub trusts_proofs: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -78,6 +80,7 @@ impl<'a> Gate<'a> {
             unexplained,
             parts: BTreeMap::new(),
             brought: BTreeMap::new(),
+            trusts_proofs: false,
         })
     }
 

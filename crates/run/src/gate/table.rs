@@ -20,6 +20,8 @@ use crate::intake::{Gathered, moments};
 use crate::job::{column, need, need_all, need_time};
 use crate::{Error, Result};
 
+const UNFOLLOWED: &str = "a sample follows only the `references` of sources, so declare this one on the source too";
+
 /// For each piece, the rows that fail, in order.
 type Offenders = Vec<Vec<u64>>;
 
@@ -41,7 +43,7 @@ impl Gate<'_> {
         let (mut checks, mut newest, mut blamed) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         for check in &asset.contract.checks {
             job.cancel.check()?;
-            let is_due = is_changed || !ledger.notes.proven.contains(&job.proof(check));
+            let is_due = is_changed && !self.trusts_proofs || !ledger.notes.proven.contains(&job.proof(check));
             let about = check.test.column().and_then(|name| column(self.columns, name));
             let found = match (&check.test, about) {
                 (Test::FreshWithin(name, within), Some(_)) => {
@@ -94,7 +96,11 @@ impl Gate<'_> {
                             .filter(|(_, rows)| fails && !rows.is_empty())
                             .map(|(piece, _)| piece.segment.lot),
                     );
-                    checks.push(Checked { is_final: fails && matches!(check.test, Test::Key(_)), ..checked });
+                    let is_unfollowed = matches!(check.test, Test::References { .. })
+                        && !asset.reads_outside()
+                        && job.project.instance.is_small(&job.project.instances);
+                    let hint = (fails && is_unfollowed).then(|| UNFOLLOWED.to_owned());
+                    checks.push(Checked { is_final: fails && matches!(check.test, Test::Key(_)), hint, ..checked });
                 }
                 Err(error @ Error::Wrong(_)) => checks.push(unusable(&check.name, Some(check), error)),
                 Err(error) => return Err(error),
@@ -115,11 +121,7 @@ impl Gate<'_> {
     /// Applies the checks that are new or changed to rows that are already published, batch by batch.
     pub fn recheck(&mut self, pieces: &[Piece], ledger: &Ledger) -> Result<()> {
         let job = self.job;
-        let is_due = |check: &&Check| match check.test {
-            Test::Type(..) | Test::Key(_) | Test::Unique(_) | Test::References { .. } | Test::FreshWithin(..) => false,
-            Test::Measure { whole_table: true, .. } => false,
-            _ => !ledger.notes.proven.contains(&job.proof(check)),
-        };
+        let is_due = |check: &&Check| is_per_batch(check) && !ledger.notes.proven.contains(&job.proof(check));
         let inspector =
             Inspector::of(job, self.columns, self.private, job.asset.contract.checks.iter().filter(is_due).collect());
         let (table, dropped): (Vec<Piece>, Vec<Piece>) = pieces
@@ -327,6 +329,15 @@ fn offenders(pieces: usize, places: &[Start], failing: Vec<(usize, usize)>) -> O
     failing.into_iter().for_each(|(batch, row)| offenders[places[batch].0].push(places[batch].1 + row as u64));
     offenders.iter_mut().for_each(|rows| rows.sort_unstable());
     offenders
+}
+
+/// Whether stored rows face the check batch by batch, and not as a table.
+pub(crate) fn is_per_batch(check: &Check) -> bool {
+    match check.test {
+        Test::Type(..) | Test::Key(_) | Test::Unique(_) | Test::References { .. } | Test::FreshWithin(..) => false,
+        Test::Measure { whole_table, .. } => !whole_table,
+        _ => true,
+    }
 }
 
 /// Whether the gate reads a column a second time, once all the rows are in.

@@ -22,6 +22,7 @@ use self::version::{Fitted, Guideline, Method, Snapshot};
 pub(crate) use self::version::{PREDICTION, Version, widened};
 use crate::decide::Reason;
 use crate::gate::{Gate, measured, refusal};
+use crate::instance::reuse;
 use crate::job::{Job, need, need_all};
 use crate::private::private_columns;
 use crate::publish::{publish_other, stop};
@@ -42,7 +43,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
         return publish_other(job, &stage, gate, ledger, head, report);
     }
     let champion = head.champion.map(|number| Version::load(job.store, &job.asset.name, Some(number))).transpose()?;
-    let (mut version, sides) = match train(job, model, recipe, &table, champion.as_ref()) {
+    let (mut version, sides) = match train(job, model, recipe, &table, champion.as_ref(), &mut report) {
         Err(Error::Unlearnable { check, problem }) => {
             gate.conclude(
                 &model.from.value,
@@ -78,7 +79,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     version.card.contest =
         rival.map(|champion| contest::hold(job, champion, &version, &sides, &model.promote_if)).transpose()?;
     if version.card.contest.as_ref().map_or(champion.is_none(), |contest| contest.promoted) {
-        crown(&mut head, &mut ledger, version.number);
+        crown(&mut head, &mut ledger, &version)?;
     }
     report.promotion = version.card.contest.as_ref().map(|contest| contest.verdict.clone());
     if is_new {
@@ -100,10 +101,14 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     publish_other(job, &stage, gate, ledger, head, report)
 }
 
-/// What is built from a model follows its champion, and not its latest version.
-fn crown(head: &mut Head, ledger: &mut Ledger, version: u64) {
-    ledger.notes.champions.extend(head.champion.replace(version));
-    head.content.table = Digest::of(&version);
+/// What is built from a model follows its champion, and not its latest version. It goes by what was fitted, since one
+/// number means different models in different instances.
+fn crown(head: &mut Head, ledger: &mut Ledger, version: &Version) -> Result<()> {
+    ledger.notes.champions.extend(head.champion.replace(version.number));
+    let Method { inputs, script, .. } = &version.method;
+    let code = script.as_ref().map(|script| script.code);
+    head.content.table = Digest::of(&(Digest::of_bytes(&version.fitted.bytes()?), inputs, code));
+    Ok(())
 }
 
 fn train(
@@ -112,6 +117,7 @@ fn train(
     recipe: Recipe,
     table: &Ledger,
     champion: Option<&Version>,
+    report: &mut Build,
 ) -> Result<(Version, Sides)> {
     let rows =
         version::read(job.store, table, &recipe, &Vec::from_iter(champion.map(|champion| &champion.card.settings)))?;
@@ -127,7 +133,12 @@ fn train(
         script: model.function.as_ref().map(|function| function.script.clone()),
         variables: job.recorded_variables(),
     };
-    let (fitted, by_seed) = fit_all(job, &method, &recipe, &sides)?;
+    let twin = reuse::twin(job).and_then(|twin| {
+        let version = Version::load(&twin, &job.asset.name, Some(twin.head(&job.asset.name).version)).ok()?;
+        report.reused = Some(twin.instance().to_owned());
+        Some((version.fitted, version.card.by_seed))
+    });
+    let (fitted, by_seed) = twin.map_or_else(|| fit_all(job, &method, &recipe, &sides), Ok)?;
     let moments = |name: &String| {
         let mut moments = Moments::default();
         by_seed.iter().filter_map(|metrics| metrics.get(name)).for_each(|value| moments.add(*value));

@@ -164,7 +164,8 @@ impl Runner<'_> {
             ),
             named => named.or(Some(head.version).filter(|latest| *latest > 0)),
         };
-        let number = Version::load(self.store, name, wanted)?.number;
+        let version = Version::load(self.store, name, wanted)?;
+        let number = version.number;
         if head.champion == Some(number) {
             return Err(Error::wrong(format!("version {number} of `{name}` is the champion already")));
         }
@@ -178,7 +179,7 @@ impl Runner<'_> {
             head.champion = None;
             ledger.notes.champions.retain(|earlier| *earlier != number);
         }
-        crown(&mut head, &mut ledger, number);
+        crown(&mut head, &mut ledger, &version)?;
         let decision = if back { Decision::RolledBack } else { Decision::Promoted };
         let review = Review {
             asset: name.clone(),

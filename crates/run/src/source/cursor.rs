@@ -77,6 +77,7 @@ pub(super) fn input(job: &Job, database: &Database, cursor: Option<Cursor>) -> I
         root: job.project.root.clone(),
         rows: if database.is_query { Rows::Query } else { Rows::Table }(database.rows.clone()),
         zone: job.project.zone,
+        limit: job.project.instance.limit,
         since: database
             .cursor
             .clone()

@@ -76,7 +76,7 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
         let finish = |((reading, delivered), (input, end)): ((&Reading, Delivered), (&Input, u64))| {
             let mut reading = reading.clone();
             let rows = gathered.pieces.iter().filter(|piece| piece.holds != Holding::Rejected);
-            reading.delivery.content = if matches!(input, Input::File(_)) {
+            reading.delivery.content = if matches!(input, Input::File(_)) && source.reading.limit.is_none() {
                 delivered.content
             } else {
                 content(rows, reading.delivery.id, &delivered)
@@ -114,7 +114,7 @@ pub(crate) fn explain(runner: &Runner, asset: &Asset, reasons: &[Reason], supply
             let mut ledger = (*runner.store.ledger(&asset.name)?).clone();
             let keeps =
                 matches!(&asset.kind, Kind::Source(Source { origin: Origin::Files { gone: Gone::Keep, .. }, .. }));
-            Arrivals::sort(files, &mut ledger, !keeps)?.words(&ledger)
+            Arrivals::sort(files, &mut ledger, !keeps)?.words(runner.project, &ledger)
         }
         other => Vec::from_iter(other.occasion()),
     };
@@ -123,9 +123,9 @@ pub(crate) fn explain(runner: &Runner, asset: &Asset, reasons: &[Reason], supply
 
 fn words(asset: &Asset, reasons: &[Reason], arrivals: Vec<String>) -> Vec<String> {
     let is_new = reasons.contains(&Reason::New);
-    let arrivals = arrivals.into_iter().filter(|said| {
-        reasons.contains(&Reason::Extent) || is_new && said.starts_with(|first: char| first.is_ascii_digit())
-    });
+    let arrivals = arrivals
+        .into_iter()
+        .filter(|said| reasons.contains(&Reason::Extent) || said.starts_with(|first: char| first.is_ascii_digit()));
     let mut words: Vec<String> = arrivals.collect();
     if words.is_empty() || !is_new {
         words.extend(reasons.iter().filter(|reason| **reason != Reason::Extent).map(|reason| reason.words(asset)));

@@ -45,7 +45,12 @@ pub(super) fn rebuilds(reason: &Reason) -> bool {
 
 impl Plan {
     pub fn new(job: &Job, source: &Source, supply: Supply) -> Result<Self> {
-        let (ledger, rebuilds) = ((*job.ledger()?).clone(), job.because(rebuilds));
+        let is_limited = source.reading.limit.is_some();
+        let (mut ledger, rebuilds) = ((*job.ledger()?).clone(), is_limited || job.because(rebuilds));
+        // A few rows are read afresh each time, or they would add up.
+        if is_limited {
+            (ledger.deliveries, ledger.notes.next_delivery) = Default::default();
+        }
         let (inputs, readings, carried, why) = Default::default();
         let mut plan = Self {
             ledger,
@@ -119,7 +124,7 @@ impl Plan {
     fn sort_files(&mut self, job: &Job, files: Vec<Found>, patterns: &[String], gone: Gone) -> Result<()> {
         let upserts = job.asset.loading.upsert.is_some();
         let (is_empty, arrivals) = (files.is_empty(), Arrivals::sort(files, &mut self.ledger, gone != Gone::Keep)?);
-        self.why = arrivals.words(&self.ledger);
+        self.why = arrivals.words(job.project, &self.ledger);
         if gone == Gone::Stop && !arrivals.gone.is_empty() {
             let names = quoted(arrivals.gone.iter().take(5)) + if arrivals.gone.len() > 5 { ", …" } else { "" };
             let message = format!("{} vanished: {names}", counted(arrivals.gone.len() as u64, "loaded file"));

@@ -169,7 +169,10 @@ impl Arrivals {
     }
 
     /// "2 new files", "1 changed file".
-    pub fn words(&self, ledger: &Ledger) -> Vec<String> {
+    pub fn words(&self, project: &Project, ledger: &Ledger) -> Vec<String> {
+        if let Some(rows) = project.instance.limit {
+            return vec![format!("{} at most, read afresh", counted(rows as u64, "row"))];
+        }
         let held = self.same.iter().filter(|file| !ledger.deliveries[&file.name].held.is_empty()).count();
         let counts = [
             (self.new.len(), "new file"),

@@ -67,7 +67,11 @@ fn parse(stretch: &Stretch, layout: &Layout, rows: &mut Rows) -> Result<(), Stop
     let (mut splitter, mut firsts, mut last) = (Splitter::new(bytes, dialect), Vec::new(), Vec::new());
     while splitter.advance(WINDOW.max(width * 256)) {
         firsts.clear();
+        let room = rows.task.reader.room();
         for pair in splitter.records.windows(2) {
+            if firsts.len() == room {
+                break;
+            }
             let (first, next) = (pair[0] as usize, pair[1] as usize);
             let is_value = |byte: &u8| *byte > b'"' && *byte != dialect.delimiter;
             let sound = match &bytes[splitter.starts[first] as usize..] {

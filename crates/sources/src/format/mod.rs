@@ -76,9 +76,9 @@ pub fn text_size(found: &Found) -> u64 {
     found.size * if recognise(&found.path.to_string_lossy()).0.is_some() { 4 } else { 1 }
 }
 
-/// Sets `content` even if the file is faulty, unless only a sample is read.
+/// Sets `content` even if the file is faulty, unless only a sample is read or there is a limit.
 pub fn read(found: &Found, task: &Task, content: &mut Digest) -> Result<(), Stop> {
-    let (file, whole) = (File::open(&found.path)?, !task.reader.is_sample());
+    let (file, whole) = (File::open(&found.path)?, !task.reader.is_sample() && !task.reader.is_limited());
     let (packing, format) = recognise(&found.path.to_string_lossy());
     let (size, most) = (text_size(found), limits::expansion(file.metadata()?.len()));
     if matches!((packing, &format), (Some(Packing::Zip), _) | (None, Ok(Format::Seeking(_)))) {

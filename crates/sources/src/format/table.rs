@@ -28,7 +28,11 @@ impl Table {
 
     pub fn end_row(&mut self, place: Place, rows: &mut Rows) -> Result<(), Stop> {
         self.places.push(Some(place));
-        if self.places.len() >= rows.batch_rows().min(1024) || self.bytes > 1 << 20 { self.flush(rows) } else { Ok(()) }
+        if self.places.len() >= rows.batch_rows().min(1024).min(rows.task.reader.room()) || self.bytes > 1 << 20 {
+            self.flush(rows)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn flush(&mut self, rows: &mut Rows) -> Result<(), Stop> {

@@ -38,7 +38,7 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
     };
     let total = (0..groups.len()).map(rows_of).fold(0, usize::saturating_add);
     // Too few row groups to busy every thread: one decodes, and the others take its batches.
-    if task.reader.is_sample() || groups.len() < rayon::current_num_threads().max(2) {
+    if task.reader.is_sample() || task.reader.is_limited() || groups.len() < rayon::current_num_threads().max(2) {
         return library(open((0..groups.len()).collect())?, stretch_rows(total), task);
     }
     rayon::in_place_scope(|scope| {
@@ -128,7 +128,7 @@ pub fn share(
             };
             for start in (0..batch.num_rows().max(1)).step_by(BATCH_ROWS) {
                 held.push(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)));
-                if held.rows >= stretch_rows || held.bytes >= STRETCH_BYTES {
+                if held.rows >= stretch_rows.min(task.reader.room()) || held.bytes >= STRETCH_BYTES {
                     hand_on(std::mem::take(&mut held))?;
                 }
             }

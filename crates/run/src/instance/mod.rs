@@ -1,0 +1,180 @@
+//! Where an instance's sources come from: the outside world, another instance, or nowhere while it is frozen.
+//!
+//! Invariant: a run writes only to its own instance, and one that is frozen or `from` another reads nothing outside.
+
+mod borrow;
+mod cover;
+mod cut;
+mod links;
+pub(crate) mod reuse;
+
+use tidegate_core::words::quoted;
+use tidegate_core::{Digest, Instant};
+use tidegate_project::{Asset, Instance, Problem, Project};
+use tidegate_store::{Basis, Frozen, Head, Store, Taken};
+
+pub(crate) use self::borrow::Lender;
+use crate::decide::{Reason, wanted};
+use crate::{Result, Runner};
+
+pub(crate) enum Sources<'a> {
+    Loaded,
+    Borrowed(Box<Lender<'a>>),
+    Held,
+}
+
+/// The `$as_of` of an instance whose data does not go on to the present: when it was frozen, or where it is cut.
+/// With `anew`, it is about to be frozen again.
+pub fn fixed_time(project: &Project, store: &Store, anew: bool) -> Result<Option<Instant>> {
+    let mut times = Vec::new();
+    for instance in project.descent() {
+        times.extend(instance.until.iter().map(|(_, end)| *end).max().filter(|end| *end < store.now()));
+        if instance.frozen && !(anew && instance.name == project.instance.name) {
+            times.extend(store.sibling(&instance.name)?.frozen().map(|frozen| frozen.as_of));
+        }
+    }
+    Ok(times.into_iter().min())
+}
+
+/// Whether an instance that others are `from` has yet to take the sources that it hands on.
+pub fn is_unstarted(instance: &Instance, store: &Store) -> bool {
+    if instance.frozen { store.frozen().is_none() } else { instance.from.is_some() && store.last_entry() == 0 }
+}
+
+/// Refuses to go on while the store holds a past that the project has lost sight of.
+pub fn check_names(project: &Project, store: &Store) -> Result<()> {
+    let held = store.instances()?;
+    let Some(stray) = held.iter().find(|name| !project.instances.contains_key(*name)) else { return Ok(()) };
+    let free = project.instances.keys().find(|name| !held.contains(name));
+    let keep = match free {
+        Some(free) => format!("`tidegate instance rename {stray} {free}` keeps its history under that name"),
+        None => "name it again under `instances` to keep its history".to_owned(),
+    };
+    Err(Problem::new(format!("the store holds an instance `{stray}`, which the project does not name"))
+        .hint(format!("{keep}; `tidegate instance drop {stray}` deletes it"))
+        .into())
+}
+
+impl<'a> Sources<'a> {
+    /// For a run of `assets`. With `anew`, a frozen instance takes its sources again.
+    pub fn open(runner: &'a Runner<'a>, assets: &[&Asset], anew: bool) -> Result<Self> {
+        let Runner { project, store, .. } = runner;
+        let instance = &project.instance;
+        for source in assets.iter().filter(|asset| asset.reads_outside()) {
+            check_taken(instance, source, &store.head(&source.name))?;
+        }
+        if let Some(frozen) = store.frozen().filter(|_| instance.frozen && !anew) {
+            if frozen.settings != settings(instance) {
+                return Err(thaw(&instance.name, "its settings in tidegate.yaml have changed since"));
+            }
+            return check_held(project, store).map(|()| Self::Held);
+        }
+        if let Some(frozen) = project.descent().skip(1).find(|instance| instance.frozen) {
+            let held = store.sibling(&frozen.name)?;
+            held.frozen().map_or(Ok(()), |_| check_held(project, &held))?;
+        }
+        Ok(match &instance.from {
+            Some(from) => Self::Borrowed(Box::new(Lender::new(runner, store.sibling(from)?))),
+            None => Self::Loaded,
+        })
+    }
+
+    /// Refuses a run that would find a source missing, or freeze one that the project has redefined.
+    pub fn check_lender(&self, project: &Project, assets: &[&Asset]) -> Result<()> {
+        let Self::Borrowed(lender) = self else { return Ok(()) };
+        let from = lender.store.instance();
+        let is_lacking = |source: &&&Asset| {
+            let head = lender.store.head(&source.name);
+            head.version == 0 || project.instance.frozen && is_redefined(project, source, &head)
+        };
+        let lacking: Vec<_> = lender.needs(assets).iter().filter(is_lacking).map(|source| &source.name).collect();
+        if lacking.is_empty() {
+            return lender.check_columns(&project.instance);
+        }
+        let message = format!("`{}` takes its sources from `{from}`, which has yet to load", project.instance.name);
+        Err(Problem::new(format!("{message} {} as now defined", quoted(lacking)))
+            .hint(format!("first, `tidegate run --instance {from}`"))
+            .into())
+    }
+
+    /// For a source that is not loaded here: what it would be taken from, and why it is stale.
+    pub fn look(&self, asset: &Asset, head: &Head, checks: impl Fn() -> Digest) -> Option<(Basis, Vec<Reason>)> {
+        let (basis, moved) = match self {
+            _ if !asset.reads_outside() => return None,
+            Self::Loaded => return None,
+            Self::Held => (head.basis.clone(), None),
+            Self::Borrowed(lender) => {
+                let basis = lender.basis(asset);
+                let has_moved = Basis { checks: head.basis.checks, ..basis.clone() } != head.basis;
+                (basis, has_moved.then(|| Reason::Lender(lender.store.instance().to_owned())))
+            }
+        };
+        let wanted = Basis { checks: checks(), ..basis };
+        let rechecks = (wanted.checks != head.basis.checks).then_some(Reason::Checks);
+        Some((wanted, if head.version == 0 { vec![Reason::New] } else { Vec::from_iter(moved.or(rechecks)) }))
+    }
+
+    /// Says so if the source's rows are not those that the project's files would now load.
+    pub fn notice(&self, project: &Project, source: &Asset, head: &Head) -> Option<String> {
+        let is_other =
+            || is_redefined(project, source, head) || definition(project, source).variables != head.basis.variables;
+        (source.reads_outside() && !matches!(self, Self::Loaded) && is_other()).then(|| {
+            let loader = &project.descent().last().unwrap_or(&project.instance).name;
+            format!("these rows are as `{loader}` loaded them, with other settings or variables than today's")
+        })
+    }
+}
+
+/// What decides which rows a frozen instance took.
+pub(crate) fn frozen(instance: &Instance, as_of: Instant) -> Frozen {
+    Frozen { as_of, settings: settings(instance) }
+}
+
+fn settings(instance: &Instance) -> Digest {
+    Digest::of(&(&instance.from, &instance.sample, &instance.until, instance.limit))
+}
+
+fn definition(project: &Project, source: &Asset) -> Basis {
+    wanted(project, source, &|_| Default::default(), None, Instant::default())
+}
+
+fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
+    let now = definition(project, source);
+    (now.code, now.settings, now.place) != (head.basis.code, head.basis.settings, head.basis.place)
+}
+
+/// A frozen instance could meet a new or changed source only by letting fresh data in.
+fn check_held(project: &Project, held: &Store) -> Result<()> {
+    for source in project.assets.values().filter(|asset| asset.reads_outside()) {
+        let head = held.head(&source.name);
+        if head.version == 0 || is_redefined(project, source, &head) {
+            let change = if head.version == 0 { "been added" } else { "changed" };
+            return Err(thaw(held.instance(), &format!("the source `{}` has {change} since", source.name)));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn thaw(instance: &str, cause: &str) -> crate::Error {
+    Problem::new(format!("`{instance}` is frozen, and {cause}"))
+        .hint(format!("`tidegate refresh {instance}` moves it to today's sources"))
+        .into()
+}
+
+/// A source remembers rows whose files are long gone, so a slip in tidegate.yaml must not replace it with another's
+/// rows or a few of its own; nor may those pass for the whole.
+fn check_taken(instance: &Instance, source: &Asset, head: &Head) -> Result<()> {
+    let (name, source) = (&instance.name, &source.name);
+    let how = match (head.basis.taken, &instance.from, instance.limit) {
+        _ if head.version == 0 => return Ok(()),
+        (Taken::Whole, None, None) | (Taken::Limited, None, Some(_)) | (Taken::Borrowed(_), Some(_), _) => {
+            return Ok(());
+        }
+        (Taken::Whole, ..) => "with no `from` or `limit`",
+        (Taken::Limited, ..) => "with a `limit`",
+        (Taken::Borrowed(_), ..) => "`from` another instance",
+    };
+    Err(Problem::new(format!("`{name}` took `{source}` {how}, and its new settings would replace that history"))
+        .hint(format!("give the new settings another name, or start afresh with `tidegate instance drop {name}`"))
+        .into())
+}
