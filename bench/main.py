@@ -112,6 +112,7 @@ if __name__ == "__main__":
     # The Python package is this checkout's.
     sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
     # So that servers are stopped and scratch files removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="tidegate-bench-") as folder:
         sys.exit(not main(parse(), Path(folder)))

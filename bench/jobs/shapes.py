@@ -95,7 +95,7 @@ def scan_small_files(pl: Any, data: Path) -> Any:
 WIDE_PARQUET = load_wide("parquet")
 FEW_OF_MANY = "select c3, avg(c0) as mean, sum(c401) as total from orders group by c3"
 MANY = builds("orders", {"orders.yaml": "source: { files: data/files/*.csv }"}, receives=("files",))
-MANY_BY_HAND = {"duckdb": duckdb_writes("from '{data}/files/*.csv'"), "polars": polars_writes(scan_small_files)}
+MANY_BY_HAND = {"polars": polars_writes(scan_small_files), "duckdb": duckdb_writes("from '{data}/files/*.csv'")}
 
 
 def jobs(shape: Shape) -> list[Job]:
