@@ -271,6 +271,10 @@ pub enum Model {
 
 #[derive(Subcommand)]
 pub enum Features {
+    /// Look up one entity's values in the online store
+    Get(crate::commands::features::Get),
+    /// Compare the online store with the offline join, at the same instants
+    Verify(crate::commands::features::Verify),
     /// Print a file's rows with features added, as they were known at each row's time
     Join {
         file: PathBuf,
@@ -340,7 +344,7 @@ pub enum Code {
     Recorded,
 }
 
-fn assignment(text: &str) -> Result<(String, String), String> {
+pub fn assignment(text: &str) -> Result<(String, String), String> {
     text.split_once('=')
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or_else(|| "write it as NAME=VALUE".to_owned())

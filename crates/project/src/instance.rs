@@ -11,8 +11,7 @@ use crate::{Asset, Check, Drift, Kind, Severity, Test};
 /// The instance of a project that names none.
 pub const DEFAULT_INSTANCE: &str = "default";
 
-const KEYS: [&str; 7] = ["from", "frozen", "sample", "until", "limit", "vars", "alerts"];
-const LATER: [&str; 1] = ["online"];
+const KEYS: [&str; 8] = ["from", "frozen", "sample", "until", "limit", "vars", "online", "alerts"];
 
 pub type Instances = IndexMap<String, Instance>;
 
@@ -66,7 +65,7 @@ impl Instance {
 
     /// The settings of one instance, whose `vars`, `online` and `alerts` are read only if it is the chosen one.
     pub(crate) fn fields(node: &Node) -> Result<Fields<'_>> {
-        node.fields(&KEYS, &LATER)
+        node.fields(&KEYS, &[])
     }
 
     pub(crate) fn read_all(node: &Node, zone: Zone) -> Result<Instances> {

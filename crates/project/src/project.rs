@@ -34,6 +34,8 @@ pub struct Project {
     pub zone: Zone,
     pub vars: Vars,
     pub retain: Duration,
+    /// None if it is not set. The store is then embedded, and kept only once it has been used.
+    pub online: Option<crate::Online>,
     pub schedule: crate::Scheduled,
     /// The chosen instance's.
     pub alerts: Vec<crate::Destination>,
@@ -115,6 +117,7 @@ impl Project {
             zone: Zone::UTC,
             vars: Vars::new(),
             retain,
+            online: None,
             schedule: None,
             alerts: Vec::new(),
             instance,
@@ -127,8 +130,9 @@ impl Project {
     fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
         // A variable that only another instance uses need not be set.
         let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
-        let later = ["store", "online", "memory", "engine"];
-        let fields = node.fields(&["name", "timezone", "vars", "retain", "schedule", "alerts", "instances"], &later)?;
+        let later = ["store", "memory", "engine"];
+        let fields =
+            node.fields(&["name", "timezone", "vars", "retain", "online", "schedule", "alerts", "instances"], &later)?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
@@ -145,6 +149,9 @@ impl Project {
         project.schedule = fields.get("schedule").map(|node| crate::Schedule::read(&node.in_use(&env)?));
         let is_first = project.instances[0].name == project.instance.name;
         project.alerts = crate::Destination::read_all(own.get("alerts"), fields.get("alerts"), is_first, &env)?;
+        if let Some(node) = own.get("online").or(fields.get("online")) {
+            project.online = crate::Online::read(node, &env)?;
+        }
 
         let mut vars = BTreeMap::new();
         for declared in [&fields, &own] {

@@ -27,6 +27,8 @@ pub(crate) enum Reason {
     Extent,
     /// The instance that a source is taken from has other rows, or they are cut another way.
     Lender(String),
+    /// This many pushed rows wait.
+    Pushed(u64),
     Libraries,
     Time,
     Checks,
@@ -199,6 +201,7 @@ impl Reason {
                 "partitions are due".to_owned()
             }
             Self::Time => "time has moved".to_owned(),
+            Self::Pushed(rows) => format!("{} waiting", tidegate_core::words::counted(*rows, "pushed row")),
             Self::Libraries => "Python or its libraries changed".to_owned(),
             Self::Checks if asset.referenced().next().is_some() => {
                 "its checks or what they refer to changed".to_owned()

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use tidegate_core::{Cancel, Column, Instant, Type};
@@ -14,6 +15,9 @@ use tidegate_project::sql::TableName;
 use crate::Result;
 
 pub trait Engine: Send + Sync {
+    /// The same engine, for what outlives a run.
+    fn shared(&self) -> Arc<dyn Engine>;
+
     fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>>;
 
     /// Compiles an expression over one row.
@@ -50,6 +54,16 @@ pub trait Plan: Send + Sync {
     /// For each slice, whether any of these rows of the table could pass the filters of a scan of it. It may say yes
     /// wrongly, but never no.
     fn reached(&self, table: &TableName, rows: &[RecordBatch], slices: &[Range<Instant>]) -> Result<Vec<bool>>;
+
+    /// What it does to each row, if it reads one table and only filters and computes.
+    fn row_wise(&self) -> Option<Vec<RowStep>>;
+}
+
+pub enum RowStep {
+    /// Keeps the rows for which this is true.
+    Filter(Box<dyn Formula>),
+    /// Replaces all the columns.
+    Compute(Vec<Column>, Vec<Box<dyn Formula>>),
 }
 
 pub trait Formula: Send + Sync {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::concat_batches;
+use itertools::Itertools;
 use tidegate_core::words::counted;
-use tidegate_core::{Column, Digest, Type, conform, schema_of};
+use tidegate_core::{Column, Digest, Type, Zone, conform, schema_of};
 use tidegate_project::{Asset, Feature, FeatureGroup, Kind, Project};
 use tidegate_store::upsert::with_origin;
 use tidegate_store::{Build, Checked, Content, Head, Holding, Piece};
@@ -27,15 +28,59 @@ pub(crate) struct Bound<'a> {
     pub group: Group,
     pub entity: Vec<Column>,
     pub key: Vec<Column>,
+    pub reader: Reader,
+    /// The rows of an upserted source that are no longer in its table, and its deliveries' ranks.
+    past: Vec<Piece>,
+    ranks: Vec<u32>,
+}
+
+/// Takes a table's rows as a group's events.
+pub(crate) struct Reader {
+    pub entity: Vec<Column>,
+    /// Keys break ties between latest values and link revisions. Without either, they are not read.
+    pub key: Vec<Column>,
     time: Column,
     known_at: Option<Column>,
     inputs: Vec<Box<dyn Formula>>,
-    /// The rows of an upserted source that are no longer in its table.
-    past: Vec<Piece>,
+    zone: Zone,
+}
+
+impl Reader {
+    pub fn columns(&self) -> Vec<Column> {
+        let read = self.key.iter().chain(self.inputs.iter().flat_map(|input| input.columns()));
+        self.placing().into_iter().chain(read.cloned()).unique_by(|column| column.name.clone()).collect()
+    }
+
+    /// The columns that say whose a row is, and when.
+    pub fn placing(&self) -> Vec<Column> {
+        self.entity.iter().chain([&self.time]).chain(&self.known_at).unique_by(|column| &column.name).cloned().collect()
+    }
+
+    pub fn events(&self, batch: &RecordBatch) -> Result<Events> {
+        let inputs = self.inputs.iter().map(|input| input.evaluate(batch)).collect::<Result<_>>()?;
+        Ok(Events { key: arrays(batch, &self.key), inputs, ..self.places(batch)? })
+    }
+
+    /// The events without their keys and inputs, for which [`Self::placing`] is enough.
+    pub fn places(&self, batch: &RecordBatch) -> Result<Events> {
+        let time = |column: &Column| instants_in(self.zone, &batch[column.name.as_str()]);
+        Ok(Events {
+            entity: arrays(batch, &self.entity),
+            time: time(&self.time)?,
+            known_at: self.known_at.as_ref().map(time).transpose()?,
+            key: vec![],
+            inputs: vec![],
+        })
+    }
+}
+
+fn arrays(batch: &RecordBatch, columns: &[Column]) -> Vec<ArrayRef> {
+    columns.iter().map(|column| batch[column.name.as_str()].clone()).collect()
 }
 
 impl<'a> Bound<'a> {
-    pub fn new(job: &'a Job<'a>, definition: &FeatureGroup, values: Vec<&'a Feature>) -> Result<Self> {
+    /// With no past.
+    pub fn compile(job: &'a Job<'a>, definition: &FeatureGroup, values: Vec<&'a Feature>) -> Result<Self> {
         let table = job.project.asset(&definition.from.value)?;
         let (ledger, name) = (job.store.ledger(&table.name)?, &table.name);
         let (mut codes, mut inputs) = (Vec::new(), Vec::new());
@@ -49,27 +94,38 @@ impl<'a> Bound<'a> {
             input: value.input.as_ref().and_then(|sql| codes.iter().position(|code| *code == sql.code)),
             window: value.window,
         };
-        Ok(Self {
-            group: Group {
-                ttl: definition.ttl,
-                max_lag: definition.max_lag,
-                inputs: inputs.iter().map(|input| input.kind().clone()).collect(),
-                values: values.iter().map(value).collect(),
-            },
-            entity: need_all(&ledger.columns, &definition.entity, "entity", name)?,
-            key: need_all(&ledger.columns, &table.contract.key, "key", name)?,
-            time: need_time(&ledger.columns, &definition.time, "time", name)?.clone(),
-            known_at: definition
-                .known_at
-                .as_ref()
-                .map(|column| need_time(&ledger.columns, column, "known_at", name).cloned())
-                .transpose()?,
-            past: ledger.pieces(&[Holding::Deleted, Holding::Superseded]),
-            job,
-            table,
-            values,
+        let group = Group {
+            ttl: definition.ttl,
+            max_lag: definition.max_lag,
+            inputs: inputs.iter().map(|input| input.kind().clone()).collect(),
+            values: values.iter().map(value).collect(),
+        };
+        let entity = need_all(&ledger.columns, &definition.entity, "entity", name)?;
+        let key = need_all(&ledger.columns, &table.contract.key, "key", name)?;
+        let time = |column, setting| need_time(&ledger.columns, column, setting, name).cloned();
+        let reader = Reader {
+            entity: entity.clone(),
+            key: if group.has_latest() { key.clone() } else { vec![] },
+            time: time(&definition.time, "time")?,
+            known_at: definition.known_at.as_ref().map(|column| time(column, "known_at")).transpose()?,
             inputs,
-        })
+            zone: job.project.zone,
+        };
+        Ok(Self { job, table, values, group, entity, key, reader, past: vec![], ranks: vec![] })
+    }
+
+    /// With the table's past as it is published.
+    pub fn new(job: &'a Job<'a>, definition: &FeatureGroup, values: Vec<&'a Feature>) -> Result<Self> {
+        let ledger = job.store.ledger(&definition.from.value)?;
+        let past = ledger.pieces(&[Holding::Deleted, Holding::Superseded]);
+        Ok(Self::compile(job, definition, values)?.with_past(past, ledger.ranks()))
+    }
+
+    pub fn with_past(mut self, past: Vec<Piece>, ranks: Vec<u32>) -> Self {
+        if !past.is_empty() {
+            self.reader.key.clone_from(&self.key);
+        }
+        Self { past, ranks, ..self }
     }
 
     pub fn types(&self) -> Result<Vec<Type>> {
@@ -88,36 +144,12 @@ impl<'a> Bound<'a> {
         }
     }
 
-    /// Keys break ties between latest values and link revisions. Without either, they need not be read.
-    fn key_in_use(&self) -> &[Column] {
-        if self.past.is_empty() && self.values.iter().all(|value| value.window.is_some()) { &[] } else { &self.key }
-    }
-
-    fn columns(&self) -> Vec<Column> {
-        let read = self.inputs.iter().flat_map(|input| input.columns());
-        let all = self.entity.iter().chain([&self.time]).chain(&self.known_at).chain(self.key_in_use()).chain(read);
-        let mut seen = BTreeSet::new();
-        all.filter(|column| seen.insert(&column.name)).cloned().collect()
-    }
-
-    fn events(&self, batch: &RecordBatch) -> Result<Events> {
-        let arrays = |columns: &[Column]| columns.iter().map(|column| batch[column.name.as_str()].clone()).collect();
-        let time = |column: &Column| instants(self.job, &batch[column.name.as_str()]);
-        Ok(Events {
-            entity: arrays(&self.entity),
-            time: time(&self.time)?,
-            known_at: self.known_at.as_ref().map(time).transpose()?,
-            key: arrays(self.key_in_use()),
-            inputs: self.inputs.iter().map(|input| input.evaluate(batch)).collect::<Result<_>>()?,
-        })
-    }
-
     /// Hands the table's rows to `add`, from many threads.
     pub fn feed(&self, add: impl Fn(&Events) -> Result<(), tidegate_temporal::Error> + Sync) -> Result<()> {
         let pieces = self.job.store.ledger(&self.table.name)?.pieces(&[Holding::Table]);
-        self.job.store.scan(&pieces, &self.columns(), |_, batch| {
+        self.job.store.scan(&pieces, &self.reader.columns(), |_, batch| {
             self.job.cancel.check()?;
-            add(&self.events(&batch)?).map_err(|error| self.explain(error))
+            add(&self.reader.events(&batch)?).map_err(|error| self.explain(error))
         })?;
         Ok(())
     }
@@ -127,8 +159,8 @@ impl<'a> Bound<'a> {
             return Ok(vec![]);
         };
         let ledger = self.job.store.ledger(&self.table.name)?;
-        let (rule, deletes) = upsert_rule(self.job, upsert, &ledger.columns, ledger.ranks())?;
-        let (used, deciding) = (self.columns(), deletes.iter().flat_map(|deletes| deletes.0.columns()));
+        let (rule, deletes) = upsert_rule(self.job, upsert, &ledger.columns, self.ranks.clone())?;
+        let (used, deciding) = (self.reader.columns(), deletes.iter().flat_map(|deletes| deletes.0.columns()));
         let is_needed = |column: &&Column| {
             used.contains(column)
                 || rule.order_by.contains(&column.name)
@@ -145,7 +177,11 @@ impl<'a> Bound<'a> {
             Some(deletes) => crate::intake::is_true(&deletes.evaluate(&rows)?),
             None => arrow::buffer::BooleanBuffer::new_unset(rows.num_rows()),
         };
-        Ok(vec![Revisions { events: self.events(&rows)?, precedence, deleted: BooleanArray::new(deleted, None) }])
+        Ok(vec![Revisions {
+            events: self.reader.events(&rows)?,
+            precedence,
+            deleted: BooleanArray::new(deleted, None),
+        }])
     }
 
     fn lineage(&self) -> Lineage {
@@ -153,16 +189,11 @@ impl<'a> Bound<'a> {
             value
                 .input
                 .iter()
-                .flat_map(|input| self.inputs[*input].columns())
+                .flat_map(|input| self.reader.inputs[*input].columns())
                 .map(|column| (self.table.name.clone(), column.name.clone()))
                 .collect()
         };
-        let choosing = self
-            .entity
-            .iter()
-            .chain([&self.time])
-            .chain(&self.known_at)
-            .map(|column| (self.table.name.clone(), column.name.clone()));
+        let choosing = self.reader.placing().into_iter().map(|column| (self.table.name.clone(), column.name));
         let values = self.values.iter().map(|value| value.name.clone()).zip(self.group.values.iter().map(origins));
         values.chain([(CHOSEN_BY.to_owned(), choosing.collect())]).collect()
     }
@@ -173,7 +204,7 @@ impl<'a> Bound<'a> {
         let backdated = Backdated::new(&self.revisions()?).map_err(|error| self.explain(error))?;
         self.feed(|events| backdated.add(events))?;
         let Some(leak) = backdated.finish() else { return Ok(verdict("known_at", None, true, 0.into(), expected)) };
-        let (table, time) = (&self.table.name, &self.time.name);
+        let (table, time) = (&self.table.name, &self.reader.time.name);
         let message = format!(
             "`{table}` revises {} without a new `{time}`, so the past would see corrections that were made later",
             counted(leak.keys, "key")
@@ -194,7 +225,7 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
     bound.types()?;
     let (mut ledger, private) = ((*job.ledger()?).clone(), BTreeSet::new());
     let mut gate = Gate::new(job, &[], &private, &ledger)?;
-    if bound.known_at.is_none() && !bound.past.is_empty() {
+    if bound.reader.known_at.is_none() && !bound.past.is_empty() {
         gate.conclude(&bound.table.name, Digest(0), Default::default(), vec![bound.check_revisions()?]);
     }
     ledger.notes.lineage = bound.lineage();
@@ -211,7 +242,11 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
 }
 
 pub(crate) fn instants(job: &Job, array: &ArrayRef) -> Result<ArrayRef> {
-    conform(array, &Type::Timestamp, job.project.zone).map_err(|_| Error::compute("a date lies beyond any calendar"))
+    instants_in(job.project.zone, array)
+}
+
+fn instants_in(zone: Zone, array: &ArrayRef) -> Result<ArrayRef> {
+    conform(array, &Type::Timestamp, zone).map_err(|_| Error::compute("a date lies beyond any calendar"))
 }
 
 /// Whether a spine and a group's table come from one table, so that a spine row may be one of the group's events.

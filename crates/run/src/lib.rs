@@ -18,6 +18,7 @@ mod lineage;
 mod live;
 mod meta;
 mod model;
+pub mod online;
 mod private;
 mod publish;
 mod python;

@@ -202,6 +202,7 @@ impl Runner<'_> {
         let mut reasons = decide(&wanted, &head, self.as_of);
         let libraries = asset.function().and_then(|_| serde_json::from_value(head.basis.libraries.clone()).ok());
         reasons.extend(libraries.filter(|libraries| !self.python.still_has(libraries)).map(|_| Reason::Libraries));
+        reasons.extend(crate::online::waiting_rows(self, asset)?.map(Reason::Pushed));
         Ok(Look { reasons, wanted, supply })
     }
 
@@ -258,7 +259,8 @@ impl Runner<'_> {
                 None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, plan))),
             }
         };
-        let builds = schedule::each(assets, turn, |build| live.finished(build));
+        let mut builds = schedule::each(assets, turn, |build| live.finished(build));
+        crate::online::after_run(self, &mut builds);
         let git_commit = git::commit(&self.project.root);
         let report = Run {
             run,

@@ -94,7 +94,7 @@ impl Runner<'_> {
 
     /// The project with the given tables as sources of their rows, the asset to build, and the time.
     fn arrange(&self, test: &StepTest, scratch: &Path) -> Result<(Project, String, Instant)> {
-        let mut project = Project { vars: test.vars.clone(), ..self.project.clone() };
+        let mut project = Project { vars: test.vars.clone(), online: None, ..self.project.clone() };
         let (mut target, mut as_of) = (test.asset.clone(), test.as_of.unwrap_or(self.as_of));
         for asset in project.assets.values_mut() {
             // A few made-up rows cannot meet the checks that are written for real loads.

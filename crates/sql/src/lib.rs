@@ -11,6 +11,7 @@ mod lineage;
 mod plan;
 mod reach;
 mod rewrite;
+mod row_wise;
 mod scope;
 mod session;
 mod table;
@@ -52,6 +53,10 @@ impl DataFusion {
 }
 
 impl Engine for DataFusion {
+    fn shared(&self) -> Arc<dyn Engine> {
+        Arc::new(Self { zone: self.zone, session: self.session().clone().into() })
+    }
+
     fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>> {
         Ok(Box::new(QueryPlan::new(self.session(), parse_query(query)?, tables, bindings, None)?))
     }

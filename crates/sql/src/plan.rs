@@ -16,7 +16,7 @@ use tidegate_core::{Cancel, Column, Instant, Type, Zone, columns_of};
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
 use tidegate_run::Result;
-use tidegate_run::engine::{Batches, Bindings, Counts, Plan, Table};
+use tidegate_run::engine::{Batches, Bindings, Counts, Plan, RowStep, Table};
 
 use crate::error::explain;
 use crate::rewrite::rewrite;
@@ -140,5 +140,9 @@ impl Plan for QueryPlan {
 
     fn reached(&self, table: &TableName, rows: &[RecordBatch], slices: &[Range<Instant>]) -> Result<Vec<bool>> {
         Ok(reach::slices(&self.session, self.optimised().unwrap_or(&self.plan), table, rows, slices))
+    }
+
+    fn row_wise(&self) -> Option<Vec<RowStep>> {
+        crate::row_wise::steps(&self.session, &self.plan).map(|(steps, _)| steps)
     }
 }

@@ -130,6 +130,10 @@ impl Store {
         Ok(!self.has(&entry_path(self.last_entry() + 1))?)
     }
 
+    pub fn clock(&self) -> Clock {
+        self.clock.clone()
+    }
+
     pub fn now(&self) -> Instant {
         self.clock.now()
     }

@@ -51,7 +51,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn has_latest(&self) -> bool {
+    pub fn has_latest(&self) -> bool {
         self.values.iter().any(|value| value.window.is_none())
     }
 

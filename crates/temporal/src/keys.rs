@@ -85,12 +85,15 @@ pub fn without_nan(column: &ArrayRef) -> ArrayRef {
     }
 }
 
+/// Turns a float's bits into a word that is ordered as the float is, and back.
+#[inline]
+pub fn ordered(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
 /// For the types that fit a word.
 pub fn words(column: &ArrayRef) -> Option<ScalarBuffer<i64>> {
-    let ordered = |value: &f64| {
-        let bits = value.to_bits().cast_signed();
-        bits ^ (bits >> 63 & i64::MAX)
-    };
+    let ordered = |value: &f64| ordered(value.to_bits().cast_signed());
     Some(match column.data_type() {
         DataType::Int64 => column.as_primitive::<Int64Type>().values().clone(),
         DataType::Timestamp(..) => column.as_primitive_opt::<TimestampMicrosecondType>()?.values().clone(),

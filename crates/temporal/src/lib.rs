@@ -3,11 +3,16 @@
 //! The asks are sorted by entity and time, and the events never are. An event counts for one unbroken range of its
 //! entity's asks, from when it is known until it is revised or leaves the window, so every value is a fold of rows
 //! over ranges of asks. No fold depends on the order of the rows.
+//!
+//! The online store asks about one entity at a time, with [`Event`] and [`Fold`].
 
 mod backdated;
 mod batch;
+pub mod cell;
 mod error;
+mod event;
 mod feed;
+mod fold;
 mod group;
 mod index;
 mod join;
@@ -22,6 +27,10 @@ mod window;
 
 pub use backdated::{Backdated, Leak};
 pub use batch::{Asks, Events, Own, Revisions};
+pub use cell::Cell;
 pub use error::Error;
+pub use event::{Event, EventRows, earliest};
+pub use fold::{Fold, windowed};
 pub use group::{Group, Value};
 pub use join::Join;
+pub use rows::FOREVER;

@@ -72,7 +72,7 @@ fn ordinals(input: &ArrayRef) -> Result<ScalarBuffer<i64>, Error> {
     words(input).map_or_else(|| Ok(rank(input, None)?.into_iter().map(i64::from).collect()), Ok)
 }
 
-fn floats(numbers: &dyn Array) -> Result<ScalarBuffer<f64>, Error> {
+pub fn floats(numbers: &dyn Array) -> Result<ScalarBuffer<f64>, Error> {
     Ok(cast(numbers, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone())
 }
 
@@ -91,17 +91,10 @@ fn extremes(ranges: Ranges, input: &ArrayRef, merit: impl Fn(i64) -> i64) -> Res
 fn sums(ranges: Ranges, input: &ArrayRef, value: usize) -> Result<ArrayRef, Error> {
     Ok(match *input.data_type() {
         DataType::Int64 => {
-            let sums: Result<Vec<_>, _> = int_sums(ranges, input).into_iter().map(i64::try_from).collect();
-            Arc::new(Int64Array::from(sums.map_err(|_| Error::Overflow { value, kind: Type::Int })?))
+            let sums = int_sums(ranges, input).into_iter().map(|sum| int_total(sum, value));
+            Arc::new(Int64Array::from(sums.collect::<Result<Vec<_>, _>>()?))
         }
-        DataType::Decimal128(_, scale) => {
-            let kind = Type::Decimal(DECIMAL128_MAX_PRECISION, scale.cast_unsigned());
-            let fits = |sum: &i128| Decimal128Type::is_valid_decimal_precision(*sum, DECIMAL128_MAX_PRECISION);
-            let sums: Option<Vec<_>> =
-                decimal_sums(ranges, input).iter().map(|sum| sum.to_i128().filter(fits)).collect();
-            let layout = kind.arrow();
-            Arc::new(Decimal128Array::from(sums.ok_or(Error::Overflow { value, kind })?).with_data_type(layout))
-        }
+        DataType::Decimal128(_, scale) => Arc::new(decimal_totals(&decimal_sums(ranges, input), scale, value)?),
         _ => Arc::new(Float64Array::from(float_sums(ranges, &floats(input)?))),
     })
 }
@@ -109,10 +102,7 @@ fn sums(ranges: Ranges, input: &ArrayRef, value: usize) -> Result<ArrayRef, Erro
 fn means(ranges: Ranges, input: &ArrayRef) -> Result<Float64Array, Error> {
     let sums: ScalarBuffer<f64> = match *input.data_type() {
         DataType::Int64 => int_sums(ranges, input).into_iter().map(|sum| sum as f64).collect(),
-        DataType::Decimal128(_, scale) => {
-            let sums = Decimal256Array::from(decimal_sums(ranges, input));
-            floats(&sums.with_precision_and_scale(DECIMAL256_MAX_PRECISION, scale)?)?
-        }
+        DataType::Decimal128(_, scale) => decimal_floats(decimal_sums(ranges, input), scale)?,
         _ => float_sums(ranges, &floats(input)?).into(),
     };
     let counts = ranges.counts();
@@ -122,7 +112,27 @@ fn means(ranges: Ranges, input: &ArrayRef) -> Result<Float64Array, Error> {
 
 fn deviations(ranges: Ranges, values: &[f64]) -> Float64Array {
     let moments = ranges.merged(|moments: &mut Moments, row| moments.add(values[row]), Moments::merge);
-    moments.iter().map(|moments| moments.variance(1).map(f64::sqrt)).collect()
+    moments.iter().map(deviation).collect()
+}
+
+pub fn deviation(moments: &Moments) -> Option<f64> {
+    moments.variance(1).map(f64::sqrt)
+}
+
+#[inline]
+pub fn int_total(sum: i128, value: usize) -> Result<i64, Error> {
+    i64::try_from(sum).map_err(|_| Error::Overflow { value, kind: Type::Int })
+}
+
+pub fn decimal_totals(sums: &[i256], scale: i8, value: usize) -> Result<Decimal128Array, Error> {
+    let kind = Type::Decimal(DECIMAL128_MAX_PRECISION, scale.cast_unsigned());
+    let fits = |sum: &i128| Decimal128Type::is_valid_decimal_precision(*sum, DECIMAL128_MAX_PRECISION);
+    let (sums, layout) = (sums.iter().map(|sum| sum.to_i128().filter(fits)).collect::<Option<Vec<_>>>(), kind.arrow());
+    Ok(Decimal128Array::from(sums.ok_or(Error::Overflow { value, kind })?).with_data_type(layout))
+}
+
+pub fn decimal_floats(sums: Vec<i256>, scale: i8) -> Result<ScalarBuffer<f64>, Error> {
+    floats(&Decimal256Array::from(sums).with_precision_and_scale(DECIMAL256_MAX_PRECISION, scale)?)
 }
 
 fn int_sums(ranges: Ranges, input: &ArrayRef) -> Vec<i128> {

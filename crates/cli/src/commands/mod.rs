@@ -4,6 +4,7 @@ pub mod alerts;
 mod check;
 mod contract;
 mod diff;
+pub mod features;
 pub mod init;
 pub mod instance;
 mod lineage;
@@ -45,6 +46,8 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         }
         Command::Test { names } => test::test(global, env, names),
         Command::Model(command) => model::run(global, env, command),
+        Command::Features(Features::Get(get)) => features::get(global, env, get),
+        Command::Features(Features::Verify(verify)) => features::verify(global, env, verify),
         Command::Features(Features::Join { file, features, time, format }) => {
             extend(global, env, file, *format, |runner, columns, rows, source| {
                 runner.join_features(features, time, columns, &rows, source)

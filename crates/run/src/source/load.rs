@@ -37,13 +37,16 @@ impl Load<'_> {
         if totals(&self.gathered.pieces).0 > 0 {
             cursor::check(about, database)?;
         }
-        let fetched = self.gathered.tallies.iter().filter(|(lot, _)| lot.delivery.is_some());
+        let pushed = self.pushed();
+        let fetched =
+            self.gathered.tallies.iter().filter(|(lot, _)| lot.delivery.is_some_and(|id| !pushed.contains(&id)));
         let Some(seen) = fetched.filter_map(|(_, tally)| Some(tally.extremes.get(name)?.1)).max() else {
             return Ok(());
         };
         let is_rejected = self
             .readings
             .iter()
+            .filter(|(reading, _)| !pushed.contains(&reading.delivery.id))
             .any(|(reading, _)| self.ledger.reviews.get(&reading.delivery.content) == Some(&Ruling::Rejected));
         Cursor::advance(before, about, seen, self.job.store.now(), is_rejected).save(stage, &mut self.ledger)
     }
@@ -94,6 +97,7 @@ impl Load<'_> {
 
     /// Whether the batches that stopped have been left out, so that the others can go ahead.
     pub fn judge(&mut self, gate: &mut Gate, rebuilds: bool, has_cursor: bool) -> Result<bool> {
+        self.keep_pushes_out_of_drift();
         let (inspector, notes) = (self.inspector, &mut self.ledger.notes);
         let is_partitioned = notes.partitions.is_some();
         for (name, span) in self.gathered.tallies.values().flat_map(|tally| &tally.extremes).filter(|_| !rebuilds) {
@@ -114,7 +118,7 @@ impl Load<'_> {
                 notes.shapes.iter().position(|known| *known == shape).unwrap_or(notes.shapes.len());
             notes.shapes.extend((reading.delivery.shape == notes.shapes.len()).then(|| shape.clone()));
             // A change of columns is put to a person once: the files after it are held to the new columns.
-            if is_readable && (!reading.is_known || expected.is_none()) {
+            if is_readable && (reading.is_news() || expected.is_none()) {
                 (expected, notes.shape) = (Some(shape), reading.delivery.shape);
             }
             files.push(batch);

@@ -6,6 +6,7 @@ mod carry;
 mod cursor;
 mod load;
 mod plan;
+mod pushed;
 mod reading;
 pub(crate) mod standalone;
 mod supply;
@@ -78,6 +79,8 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
             let rows = gathered.pieces.iter().filter(|piece| piece.holds != Holding::Rejected);
             reading.delivery.content = if matches!(input, Input::File(_)) && source.reading.limit.is_none() {
                 delivered.content
+            } else if crate::online::is_pushed(&reading.delivery) {
+                Digest::of(&(&reading.name, content(rows, reading.delivery.id, &delivered)))
             } else {
                 content(rows, reading.delivery.id, &delivered)
             };

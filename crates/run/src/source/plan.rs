@@ -40,7 +40,7 @@ pub(super) struct Plan {
 }
 
 pub(super) fn rebuilds(reason: &Reason) -> bool {
-    !matches!(reason, Reason::Extent | Reason::Checks)
+    !matches!(reason, Reason::Extent | Reason::Pushed(_) | Reason::Checks)
 }
 
 impl Plan {
@@ -109,6 +109,7 @@ impl Plan {
             plan.forget(&others, job.asset.loading.upsert.is_none());
             plan.read(job, input, false);
         }
+        plan.take_pushes(job)?;
         // A stopped partition keeps the rows of a forgotten delivery, and each load must try again to be rid of them.
         let live: foldhash::HashSet<u32> = plan.ledger.deliveries.values().map(|known| known.id).collect();
         let files = plan.ledger.files.values().filter(|file| KEPT.contains(&file.holds));
@@ -166,7 +167,7 @@ impl Plan {
         }
     }
 
-    fn read(&mut self, job: &Job, input: Input, is_known: bool) {
+    pub(super) fn read(&mut self, job: &Job, input: Input, is_known: bool) {
         let (name, notes) = (input.name().to_owned(), &mut self.ledger.notes);
         if let Some(full) =
             self.ledger.deliveries.get(&name).filter(|known| known.rows.end > MOST_ROWS && !is_known).cloned()

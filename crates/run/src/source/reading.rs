@@ -131,7 +131,7 @@ pub(super) fn file_batch(
     let is_unreadable = delivered.faults.iter().any(|fault| fault.column.is_none());
     let mut checks: Vec<Checked> =
         delivered.faults.iter().map(|fault| explain(inspector, &reading.name, fault)).collect();
-    if !is_unreadable && !reading.is_known && inspector.job.run > 0 {
+    if !is_unreadable && reading.is_news() && inspector.job.run > 0 {
         let checked = schema(inspector, &has, expected);
         checks.extend(
             (checked.message.is_some() || checks.iter().all(|check| check.name != checked.name)).then_some(checked),
@@ -147,9 +147,9 @@ pub(super) fn file_batch(
             .filter(|column| !has.contains(&column.name))
             .map(|column| column.name.clone())
             .collect(),
-        shaped: !is_unreadable && !reading.is_known,
+        shaped: !is_unreadable && reading.is_news(),
         measured: true,
-        drifts: delivered.faults.is_empty() && !reading.is_known,
+        drifts: delivered.faults.is_empty() && reading.is_news(),
         checks,
         ..Batch::default()
     }
@@ -179,7 +179,7 @@ pub(super) fn partition_batches(
             lots: lots.to_vec(),
             parts: new().map(|(lot, reading)| part(reading, *lot)).collect(),
             measured: true,
-            drifts: new().any(|(_, reading)| !reading.is_known || reading.only.is_some()),
+            drifts: new().any(|(_, reading)| reading.is_news() || reading.only.is_some()),
             // Rows that span little of their partition are likely the first of it.
             partial: is_instant && covered.zip(length).is_some_and(|(covered, length)| covered < length / 4 * 3),
             ..Batch::default()

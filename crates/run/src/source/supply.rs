@@ -117,7 +117,8 @@ impl Arrivals {
         if lists_gone {
             let present: HashSet<&String> =
                 arrivals.same.iter().chain(rest.iter().map(|(_, file)| file)).map(|file| &file.name).collect();
-            arrivals.gone = ledger.deliveries.keys().filter(|name| !present.contains(name)).cloned().collect();
+            let files = ledger.deliveries.iter().filter(|(_, known)| !crate::online::is_pushed(known));
+            arrivals.gone = files.map(|(name, _)| name).filter(|name| !present.contains(name)).cloned().collect();
         }
         for (content, file) in rest {
             match content.is_some_and(|content| ledger.reviews.get(&content) == Some(&Ruling::Rejected)) {

@@ -1,0 +1,113 @@
+//! The rows of each key of an upserted source, by which a new one finds the events that it replaces.
+//!
+//! Invariant: merging rows gives the same events in any order and however often, so a retry counts for nothing. A row
+//! is forgotten only once it can never stand again, and by then it can change no other's fate.
+
+use tidegate_core::Instant;
+use tidegate_temporal::FOREVER;
+use tidegate_temporal::cell::{from_sortable, sortable, split_cell, write_string};
+
+use crate::store::REVISIONS;
+use crate::tree::{Met, Pages, Then, Tree, put, take};
+use crate::{Error, Item, Result};
+
+/// One row of an upserted source. Revisions sort by key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision {
+    /// The owner, and then the row as its key's tree holds it.
+    bytes: Box<[u8]>,
+    owner: u32,
+}
+
+/// A row as it is stored: its standing, when it is known, its items, and when it is replaced.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    /// All but the last.
+    fixed: &'a [u8],
+    standing: &'a [u8],
+    known: i64,
+    items: &'a [u8],
+    stands_to: i64,
+}
+
+impl Revision {
+    /// The greater `standing` wins, and replaces the others from `known`. A delete has no items.
+    pub fn new(key: &[u8], standing: &[u8], known: i64, items: impl IntoIterator<Item = Item>) -> Self {
+        let mut bytes = Vec::with_capacity(256);
+        bytes.push(REVISIONS);
+        bytes.extend_from_slice(key);
+        let owner = bytes.len() as u32;
+        write_string(standing, &mut bytes);
+        bytes.extend(sortable(known));
+        items.into_iter().for_each(|item| put(&mut bytes, &item));
+        bytes.extend(sortable(FOREVER));
+        Self { bytes: bytes.as_slice().into(), owner }
+    }
+
+    pub(crate) fn owner(&self) -> &[u8] {
+        &self.bytes[..self.owner as usize]
+    }
+}
+
+impl<'a> Row<'a> {
+    fn read(bytes: &'a [u8]) -> Result<Self> {
+        let (fixed, stands_to) = bytes.split_last_chunk().ok_or(Error::Damaged)?;
+        let (standing, rest) = split_cell(fixed);
+        let (known, items) = rest.split_first_chunk().ok_or(Error::Damaged)?;
+        Ok(Self { fixed, standing, known: from_sortable(*known), items, stands_to: from_sortable(*stands_to) })
+    }
+
+    /// Notes that it is to be added or taken away, and its items with it.
+    fn count(mut self, sign: i64, rows: &mut Vec<(Vec<u8>, i64)>, edits: &mut Vec<(Item, i64)>) -> Result<()> {
+        let end = sortable(self.stands_to);
+        rows.push(([self.fixed, &end].concat(), sign));
+        while !self.items.is_empty() {
+            let (item, _) = take(&mut self.items)?.split_last_chunk::<8>().ok_or(Error::Damaged)?;
+            edits.push(([item, &end].concat().into(), sign));
+        }
+        Ok(())
+    }
+}
+
+/// A key's root after these rows of it, which are in order. Adds to `edits` what becomes of the events.
+///
+/// It reads only the rows that the new ones can affect, unless it `tidies` away all those that are past.
+pub(crate) fn merge(
+    pages: &mut Pages,
+    root: &[u8],
+    incoming: &[Revision],
+    (horizon, tidies): (Instant, bool),
+    edits: &mut Vec<(Item, i64)>,
+) -> Result<Vec<u8>> {
+    let new = incoming.iter().map(|new| Row::read(&new.bytes[new.owner as usize..])).collect::<Result<Vec<_>>>()?;
+    let (lowest, earliest) = (new[0].standing, new.iter().map(|row| row.known).min().unwrap_or(FOREVER));
+    let mut stored = Vec::new();
+    pages.walk(root, &mut |met| {
+        if let Met::Item(item, _) = met {
+            let row = Row::read(item)?;
+            if !tidies && row.standing < lowest && row.stands_to < earliest {
+                return Ok(Then::Stop);
+            }
+            stored.push(item.to_vec());
+        }
+        Ok(Then::Enter)
+    })?;
+    let mut all = stored.iter().map(|row| Ok((Row::read(row)?, true))).collect::<Result<Vec<_>>>()?;
+    all.extend(new.iter().map(|row| (*row, false)));
+    all.sort_by_key(|(row, is_stored)| std::cmp::Reverse((row.standing, *is_stored)));
+
+    let (mut rows, mut last) = (Vec::new(), FOREVER);
+    for (row, is_stored) in all {
+        let stands = last >= row.known.max(horizon.0);
+        let is_same = is_stored && stands && row.stands_to == last;
+        if is_stored && !is_same {
+            row.count(-1, &mut rows, edits)?;
+        }
+        if stands && !is_same {
+            Row { stands_to: last, ..row }.count(1, &mut rows, edits)?;
+        }
+        last = last.min(row.known.saturating_sub(1));
+    }
+    let tree = Tree { name: (incoming[0].owner(), 0), summarise: &|_| Ok(vec![]) };
+    pages.edit(tree, root, crate::timeline::borrowed(&rows, 1))
+}

@@ -1,0 +1,132 @@
+//! The online store of one instance, for as long as a server keeps it.
+
+use std::fs::File;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+use tidegate_core::words::excerpt;
+use tidegate_project::{Asset, Kind, Online, Project};
+use tidegate_store::Store;
+
+use super::push::Source;
+use super::route::Route;
+use super::sync::{groups, last_as_of};
+use super::waiting::{is_upserted, takes_pushes};
+use super::{Group, LOCK, Pushed, Refusal, lock, not_found, place};
+use crate::{Result, Runner};
+
+/// It owns all that it needs, and may be shared by any threads. Lookups see what runs write to the store, in any
+/// process, at once. Definitions are fixed when it is opened: see [`Self::is_current`].
+pub struct Features {
+    /// The journal as it was then.
+    pub(super) store: Store,
+    groups: IndexMap<String, Result<Group, Refusal>>,
+    /// For every asset, since the refusal says why one takes no pushes.
+    sources: IndexMap<String, Result<Source, Refusal>>,
+    is_remote: bool,
+}
+
+impl Features {
+    /// Brings the online store up to date, and has runs keep it so. It needs no lease, and ignores `runner.as_of`.
+    ///
+    /// It waits while another process writes to the online store. Any number may be open at once.
+    pub fn open(runner: &Runner) -> Result<Self> {
+        let is_empty = runner.store.last_entry() == 0;
+        let _turn = (!is_empty).then(|| lock(&runner.store.locate(LOCK))).transpose()?;
+        // An older view would undo what a run has written while this waited.
+        let store = runner.store.sibling(runner.store.instance())?;
+        let runner = &Runner { store: &store, as_of: last_as_of(&store)?, cancel: runner.cancel.clone(), ..*runner };
+        let (project, place) = (runner.project, place(runner)?);
+        let unbuilt = |asset: &Asset| format!("`{}` has not been built; `tidegate run` builds it", asset.name);
+        let defined = project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_)));
+        let mut served: IndexMap<_, _> =
+            defined.map(|asset| (asset.name.clone(), Err(Refusal::NotFound(unbuilt(asset))))).collect();
+        for group in groups(runner).into_iter().filter(|_| !is_empty) {
+            served.insert(group.asset.name.clone(), Ok(group.sync(runner, &*place, false)?));
+        }
+        let mut sources = IndexMap::new();
+        for asset in project.assets.values() {
+            let source = match why_no_pushes(project, asset) {
+                Some(why) => Err(Refusal::BadRequest(why)),
+                None if is_empty || store.head(&asset.name).version == 0 => Err(Refusal::NotFound(unbuilt(asset))),
+                None => Ok(Source::new(runner, asset)?),
+            };
+            sources.insert(asset.name.clone(), source);
+        }
+        Ok(Self { groups: served, sources, is_remote: matches!(project.online, Some(Online::Redis(_))), store })
+    }
+
+    /// False when it is time to load the project and [`Self::open`] again: the journal has moved on, or a group's
+    /// store is lost, behind or redefined. Until then this one still answers what it can. Ask a few times a second.
+    ///
+    /// Redis being away is no reason, since opening would fail too.
+    pub fn is_current(&self) -> bool {
+        // While another is writing, a store may rightly be partial or behind the log.
+        let turn = File::open(self.store.locate(LOCK)).ok().filter(|file| file.try_lock().is_ok());
+        let is_sound = |group: &Group| {
+            let source = group.route.as_ref().and_then(|route| self.sources.get(&route.source)?.as_ref().ok());
+            match if turn.is_some() { group.header() } else { group.lookups.header() } {
+                Ok(header) => source
+                    .filter(|_| turn.is_some())
+                    .is_none_or(|source| source.log.end().is_ok_and(|end| end == header.pushed)),
+                Err(error) => !matches!(error, tidegate_online::Error::Lost),
+            }
+        };
+        self.store.is_current().unwrap_or(false) && self.groups().all(is_sound)
+    }
+
+    /// Whether a lookup waits for the network, and so should be kept off an async runtime's threads.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
+    }
+
+    /// Fails if any group's lookups would, for want of its store.
+    pub fn health(&self) -> Result<(), Refusal> {
+        self.groups().try_for_each(|group| group.lookups.header().map(drop).map_err(|error| group.refusal(error)))
+    }
+
+    /// Those that have been built, in the project's order.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().flatten()
+    }
+
+    pub fn group(&self, name: &str) -> Result<&Group, Refusal> {
+        named(&self.groups, name, "feature group")
+    }
+
+    /// Takes rows for a source: `frame` has a list of values for each of its columns. When this returns, they are on
+    /// disk and count in every lookup. After [`Refusal::Unavailable`] they may be; sending them again is safe.
+    ///
+    /// It blocks. Pushes that are made at the same time share one sync.
+    pub fn push(&self, source: &str, frame: &Map<String, Value>) -> Result<Pushed, Refusal> {
+        let (target, name) = (named(&self.sources, source, "source")?, source.to_lowercase());
+        let routed = self.groups().filter_map(|group| Some((group, group.route.as_deref()?)));
+        let reached: Vec<(&Group, &Route)> = routed.filter(|(_, route)| route.source == name).collect();
+        target.push(&self.store, &reached, frame)
+    }
+}
+
+fn named<'a, T>(all: &'a IndexMap<String, Result<T, Refusal>>, name: &str, noun: &str) -> Result<&'a T, Refusal> {
+    match all.get(name).or_else(|| all.get(&name.to_lowercase())) {
+        Some(found) => found.as_ref().map_err(Refusal::clone),
+        None => Err(not_found(
+            format!("there is no {noun} named `{}`", excerpt(name)),
+            name,
+            all.keys().map(String::as_str),
+        )),
+    }
+}
+
+fn why_no_pushes(project: &Project, asset: &Asset) -> Option<String> {
+    let (name, instance) = (&asset.name, &project.instance.name);
+    match &asset.kind {
+        _ if !takes_pushes(project) => Some(format!(
+            "the instance `{instance}` is frozen or takes its sources from another, so it takes no pushes"
+        )),
+        _ if is_upserted(asset) => None,
+        Kind::Source(_) => {
+            Some(format!("`{name}` needs `key` and `upsert` to take pushes, so that no row counts twice"))
+        }
+        other => Some(format!("`{name}` is a {}, and only a source takes pushes", other.noun())),
+    }
+}

@@ -1,0 +1,200 @@
+//! Takes pushed rows for one source: checks them, syncs them to its log, and merges them into its groups.
+//!
+//! Invariant: a push is taken whole or not at all, and the log has it before any store does. So a store is never
+//! ahead of the log, and one that is behind catches up from it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::compute::concat_batches;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use tidegate_core::words::{excerpt, quoted};
+use tidegate_core::{Column, Instant, Zone, schema_of};
+use tidegate_online::{Header, Update};
+use tidegate_project::{Asset, Contract, Env, NewColumns};
+use tidegate_store::{Store, select};
+
+use super::inlet::{Inlet, Kept};
+use super::log::{Log, Record};
+use super::route::{Arrival, Revised, Route};
+use super::waiting::{consumed, joined, waiting};
+use super::{Group, LOCK, Refusal, column_of_json, lock};
+use crate::{Error, Result, Runner};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pushed {
+    pub rows: usize,
+    /// Those of them that a `drop` rule keeps out of the table.
+    pub dropped: usize,
+}
+
+pub(super) struct Source {
+    name: String,
+    columns: Vec<Column>,
+    contract: Contract,
+    inlet: Inlet,
+    pub log: Log,
+    /// The rows that its table has had are numbered below this.
+    consumed: u64,
+    lock: PathBuf,
+    zone: Zone,
+    env: Env,
+    /// Pushes queue while one of them writes, and the next to have the turn writes them all.
+    queue: Mutex<Vec<(RecordBatch, Receipt)>>,
+    turn: Mutex<()>,
+}
+
+type Receipt = Arc<OnceLock<Result<(), Refusal>>>;
+
+impl Source {
+    pub fn new(runner: &Runner, asset: &Asset) -> Result<Self> {
+        let ledger = runner.store.ledger(&asset.name)?;
+        Ok(Self {
+            name: asset.name.clone(),
+            columns: ledger.columns.clone(),
+            contract: asset.contract.clone(),
+            inlet: Inlet::new(runner, asset, &ledger.columns)?,
+            log: Log::new(runner.store, &asset.name),
+            consumed: consumed(&ledger),
+            lock: runner.store.locate(LOCK),
+            zone: runner.project.zone,
+            env: runner.project.env.clone(),
+            queue: Mutex::default(),
+            turn: Mutex::default(),
+        })
+    }
+
+    /// `groups` are those that its rows reach.
+    pub fn push(
+        &self,
+        store: &Store,
+        groups: &[(&Group, &Route)],
+        frame: &Map<String, Value>,
+    ) -> Result<Pushed, Refusal> {
+        let batch = self.read(frame)?;
+        let check = || {
+            let kept = self.inlet.keep(Kept::all(&batch))?;
+            self.inlet.check(&kept)?;
+            groups.iter().try_for_each(|(group, route)| route.check(&group.reader, &kept))?;
+            Ok(Pushed { rows: batch.num_rows(), dropped: batch.num_rows() - kept.places.len() })
+        };
+        let pushed = check().map_err(|error: Error| Refusal::BadRequest(self.env.redact(&error.to_string())))?;
+        if pushed.rows == 0 {
+            return Ok(pushed);
+        }
+        let receipt = Receipt::default();
+        self.queue.lock().push((batch, receipt.clone()));
+        let _turn = self.turn.lock();
+        if receipt.get().is_none() {
+            let (batches, receipts): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.queue.lock()).into_iter().unzip();
+            let outcome = self.write(store, groups, &batches);
+            let outcome = outcome.map_err(|error| Refusal::Unavailable(self.env.redact(&error.to_string())));
+            receipts.iter().for_each(|receipt| drop(receipt.set(outcome.clone())));
+        }
+        let lost = || Err(Refusal::Unavailable("the push was cut short; send it again".to_owned()));
+        receipt.get().cloned().unwrap_or_else(lost).map(|()| pushed)
+    }
+
+    fn write(&self, store: &Store, groups: &[(&Group, &Route)], batches: &[RecordBatch]) -> Result<()> {
+        let (batch, _turn) = (concat_batches(&schema_of(&self.columns), batches)?, lock(&self.lock)?);
+        let header = |(group, _): &(&Group, _)| group.header().map_err(|error| Error::from(group.refusal(error)));
+        let headers = groups.iter().map(header).collect::<Result<Vec<_>>>()?;
+        let rows = self.log.append(&batch, headers.iter().map(|header| header.pushed).fold(self.consumed, u64::max))?;
+        for ((group, route), before) in groups.iter().zip(headers) {
+            let records = match before.pushed == rows.start {
+                true => vec![(rows.clone(), batch.clone())],
+                false => unseen(store, &self.name, &self.log, before.pushed)?,
+            };
+            let (revisions, signs) = revisions(&self.inlet, group, route, &records, before.horizon);
+            let update = Update::change(&*group.lookups.store, before, Header { pushed: rows.end, ..before });
+            update.revise(&group.lookups.shape, revisions, signs)?.finish(None)?;
+        }
+        Ok(())
+    }
+
+    /// A frame has each column's values in a list.
+    fn read(&self, frame: &Map<String, Value>) -> Result<RecordBatch, Refusal> {
+        let refuse = |message: String| Err(Refusal::BadRequest(message));
+        let (mut arrays, mut count) = (vec![None; self.columns.len()], None);
+        for (heading, values) in frame {
+            let (name, shown) = (Column::name_for(heading), excerpt(heading));
+            let is_it = |column: &Column| {
+                column.name == name
+                    || self.contract.facts(&column.name).is_some_and(|facts| facts.declared.aliases.contains(&name))
+            };
+            let Some(values) = values.as_array() else {
+                return refuse(format!("`{shown}` must be a list, with a value for each row"));
+            };
+            match self.columns.iter().position(is_it) {
+                _ if *count.get_or_insert(values.len()) != values.len() => {
+                    return refuse(format!("`{shown}` has another number of values than the columns before it"));
+                }
+                Some(place) if arrays[place].is_some() => return refuse(format!("`{shown}` is given twice")),
+                Some(place) => arrays[place] = Some(column_of_json(values, &self.columns[place], self.zone)?),
+                None if self.contract.new_columns == NewColumns::Ignore => {}
+                None => return refuse(format!("`{}` has no column `{shown}`, and a push cannot add one", self.name)),
+            }
+        }
+        let is_missed = |(column, array): &(&Column, &Option<_>)| {
+            array.is_none() && !self.contract.facts(&column.name).is_some_and(|facts| facts.deprecated)
+        };
+        let missing: Vec<_> =
+            self.columns.iter().zip(&arrays).filter(is_missed).map(|(column, _)| &column.name).collect();
+        if !missing.is_empty() {
+            return refuse(format!("the push lacks {}; send null for a value that is missing", quoted(missing)));
+        }
+        let blank = |column: &Column| new_null_array(&column.kind.arrow(), count.unwrap_or(0));
+        let arrays =
+            arrays.into_iter().zip(&self.columns).map(|(array, column)| array.unwrap_or_else(|| blank(column)));
+        RecordBatch::try_new(schema_of(&self.columns), arrays.collect())
+            .map_err(|error| Refusal::BadRequest(error.to_string()))
+    }
+}
+
+/// What the waiting rows from number `since` on give a group.
+pub(super) fn replay(runner: &Runner, group: &Group, route: &Route, since: u64, horizon: Instant) -> Result<Revised> {
+    let records = unseen(runner.store, &route.source, &Log::new(runner.store, &route.source), since)?;
+    if records.is_empty() {
+        return Ok(Revised::default());
+    }
+    let inlet = Inlet::new(runner, runner.project.asset(&route.source)?, &route.columns)?;
+    Ok(revisions(&inlet, group, route, &records, horizon))
+}
+
+/// The waiting rows from number `since` on.
+pub(super) fn unseen(store: &Store, source: &str, log: &Log, since: u64) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for segment in waiting(store, source, log)?.iter().filter(|segment| segment.rows.end > since) {
+        records.extend(log.read(segment)?.into_iter().filter(|(rows, _)| rows.end > since));
+    }
+    joined(&records)
+}
+
+/// A row that an edit to the project has since made uncomputable is left out. The next run says what is wrong with it.
+fn revisions(inlet: &Inlet, group: &Group, route: &Route, records: &[Record], horizon: Instant) -> Revised {
+    let (mut all, mut left) =
+        (Revised::default(), Vec::from_iter(records.iter().map(|(rows, batch)| (rows.start, batch.clone()))));
+    while let Some((first, batch)) = left.pop() {
+        let kept = select(&batch, &route.columns).map_err(Error::from).and_then(|batch| inlet.keep(Kept::all(&batch)));
+        let events = (&group.reader, &group.lookups.shape);
+        match (
+            kept.and_then(|kept| route.revisions(events, &kept, Arrival::Pushed(first), horizon)),
+            batch.num_rows() / 2,
+        ) {
+            (Ok((rows, signs)), _) => {
+                all.0.extend(rows);
+                all.1.extend(signs);
+            }
+            (Err(_), 0) => {}
+            (Err(_), half) => {
+                left.extend([
+                    (first, batch.slice(0, half)),
+                    (first + half as u64, batch.slice(half, batch.num_rows() - half)),
+                ]);
+            }
+        }
+    }
+    all
+}

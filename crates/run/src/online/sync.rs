@@ -1,0 +1,275 @@
+//! Brings each group's store up to date: by what has changed if it can, and else by filling it anew.
+//!
+//! Invariant: while a gate holds back a group, or a step on its route, its store takes nothing from the tables and
+//! loses nothing. The caller holds the lock.
+
+use std::sync::Arc;
+
+use tidegate_core::{Column, Digest, Instant};
+use tidegate_online::{Header, Lookups, Place, Shape, Update};
+use tidegate_project::sql::TableName;
+use tidegate_project::{Asset, FeatureGroup, Kind};
+use tidegate_store::{Basis, Build, Ledger, Record, Status, Store};
+
+use super::changes::{Change, Files, Filling};
+use super::log::Log;
+use super::push::replay;
+use super::route::{self, Route, basis};
+use super::waiting::{PUSHED, delete_consumed, is_upserted};
+use super::{Group, LOCK, lock, place};
+use crate::features::Bound;
+use crate::job::published;
+use crate::{Error, Result, Runner, tables};
+
+/// A group, and all that can be told of its store without opening a table.
+pub(super) struct Wanted<'a> {
+    pub asset: &'a Asset,
+    pub definition: &'a FeatureGroup,
+    /// From an upserted source to the group's table, if a route could lead that way.
+    path: Option<Vec<&'a Asset>>,
+}
+
+/// The groups that have been built.
+pub(super) fn groups<'a>(runner: &Runner<'a>) -> Vec<Wanted<'a>> {
+    let wanted = |asset: &'a Asset| {
+        let Kind::Features(definition) = &asset.kind else { return None };
+        let is_built = [&asset.name, &definition.from.value].iter().all(|name| runner.store.head(name).version > 0);
+        is_built.then(|| Wanted { asset, definition, path: route::path(runner, definition) })
+    };
+    runner.project.assets.values().filter_map(wanted).collect()
+}
+
+/// The `$as_of` of the last run that ended.
+pub(super) fn last_as_of(store: &Store) -> Result<Instant> {
+    for number in (1..=store.last_entry()).rev() {
+        if let Record::Run(run) = store.entry(number)?.record {
+            return Ok(run.as_of);
+        }
+    }
+    Ok(store.now())
+}
+
+/// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.
+pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
+    let path = runner.store.locate(LOCK);
+    let groups = groups(runner);
+    if !path.exists() && (runner.project.online.is_none() || groups.is_empty()) || runner.cancel.check().is_err() {
+        return;
+    }
+    let turn = lock(&path);
+    let mut note = |asset: &Asset, outcome: Result<()>| {
+        let Err(error) = outcome else { return };
+        let error = Some(runner.project.env.redact(&format!("the online store was not brought up to date: {error}")));
+        let place = builds.iter().position(|build| build.name == asset.name).unwrap_or(builds.len());
+        builds.extend(
+            (place == builds.len()).then(|| published(Build::default(), asset, &runner.store.head(&asset.name))),
+        );
+        if builds[place].status.is_settled() {
+            (builds[place].status, builds[place].error) = (Status::Failed, error);
+            runner.observer.finished(&builds[place]);
+        } else {
+            builds[place].notices.extend(error);
+        }
+    };
+    let place =
+        turn.as_ref().map_err(ToString::to_string).and_then(|_| place(runner).map_err(|error| error.to_string()));
+    for group in &groups {
+        let update = |place: &dyn Place| match group.touch(runner, place)? {
+            true => Ok(()),
+            false => group.sync(runner, place, true).map(drop),
+        };
+        let place = place.as_deref().map_err(|summary| Error::Compute { summary: summary.clone(), detail: None });
+        note(group.asset, place.and_then(update));
+    }
+    // What is left over is only space, and the next run tries again.
+    place
+        .iter()
+        .for_each(|place| drop(place.keep_only(&Vec::from_iter(groups.iter().map(|group| &*group.asset.name)))));
+    for source in runner.project.assets.values().filter(|asset| is_upserted(asset) && turn.is_ok()) {
+        note(source, delete_consumed(runner.store, &source.name));
+    }
+}
+
+impl Wanted<'_> {
+    /// Of all that the store depends on besides rows. If it changes, the store is filled anew.
+    fn definition(&self, runner: &Runner) -> Result<Digest> {
+        let (store, own) = (runner.store, basis(runner, self.asset));
+        let settings = |asset: &&Asset| {
+            let (Basis { code, settings, variables, .. }, head) = (basis(runner, asset), store.head(&asset.name));
+            Digest::of(&(code, settings, variables, &head.basis.valid, head.created))
+        };
+        let path: Vec<_> = self.path.iter().flatten().map(settings).collect();
+        let mut rejected = Vec::new();
+        if let Some(source) = self.path.as_ref().map(|path| path[0]) {
+            // Rejected pushes must leave the store. A partition's are known only when the next run has passed.
+            let ledger = store.ledger(&source.name)?;
+            let is_open = source.loading.partition.is_some() && store.head(&source.name).stopped;
+            let parts = ledger
+                .notes
+                .set_aside
+                .iter()
+                .filter(|(_, name)| source.loading.partition.is_some() || name.starts_with(PUSHED));
+            rejected.extend(parts.map(|(part, _)| (*part, is_open)));
+        }
+        Ok(Digest::of(&(own.settings, own.variables, own.valid, path, rejected)))
+    }
+
+    fn tables(&self, store: &Store) -> Digest {
+        let names =
+            self.path.iter().flatten().map(|asset| &asset.name).chain([&self.definition.from.value, &self.asset.name]);
+        Digest::of(&Vec::from_iter(
+            names.map(|name| store.head(name)).map(|head| (head.entry, head.content, head.created)),
+        ))
+    }
+
+    fn pushed(&self, store: &Store) -> Result<u64> {
+        self.path.as_ref().map_or(Ok(0), |path| Log::new(store, &path[0].name).end())
+    }
+
+    /// Whether the store lacked nothing but the run's `$as_of`. It opens no table and plans no SQL.
+    fn touch(&self, runner: &Runner, place: &dyn Place) -> Result<bool> {
+        let store = place.store(&self.asset.name);
+        let wanted = (self.definition(runner)?, self.tables(runner.store), self.pushed(runner.store)?);
+        let is_current = |header: &Header| {
+            (header.definition, header.tables, header.pushed) == wanted
+                && !header.is_partial
+                && header.horizon <= runner.as_of
+        };
+        let Some(header) = store.header()?.filter(is_current) else { return Ok(false) };
+        Update::change(&*store, header, Header { horizon: runner.as_of, ..header }).finish(None)?;
+        Ok(true)
+    }
+
+    /// The source as the steps on the path last saw it, if it has moved on since.
+    fn seen(&self, store: &Store) -> Result<Option<TableName>> {
+        let path = self.path.as_deref().unwrap_or_default();
+        let is_behind = |pair: &[&Asset]| {
+            store
+                .head(&pair[1].name)
+                .basis
+                .inputs
+                .values()
+                .any(|seen| seen.content != store.head(&pair[0].name).content.table)
+        };
+        if !path.windows(2).any(is_behind) {
+            return Ok(None);
+        }
+        let mut table = TableName::published(&self.definition.from.value);
+        for input in path.iter().rev().skip(1) {
+            let (head, _) = tables::find(store, &table, None)?;
+            let seen = head.basis.inputs.values().next().map(|seen| seen.version);
+            table = TableName { version: seen, ..TableName::published(&input.name) };
+        }
+        Ok(Some(table))
+    }
+
+    /// Why its store stands still, if it does.
+    pub fn held(&self, store: &Store, group: &Group) -> Result<Option<String>> {
+        Ok(match &group.route {
+            _ if store.head(&self.asset.name).stopped => Some("its gate has stopped it".to_owned()),
+            Some(route) if self.seen(store)?.is_some() => {
+                Some(format!("`{}` has not been built from the latest `{}`", self.definition.from.value, route.source))
+            }
+            _ => None,
+        })
+    }
+
+    fn compile(&self, runner: &Runner, place: &dyn Place) -> Result<Group> {
+        let (store, bindings, unused) = (runner.store, runner.bindings(), Basis::default());
+        let job = runner.job(self.asset, &bindings, &unused, &[], 0);
+        let bound = Bound::compile(&job, self.definition, self.definition.values.iter().collect())?;
+        let values =
+            self.definition.values.iter().zip(bound.types()?).map(|(value, kind)| Column::new(&value.name, kind));
+        let route = match &self.path {
+            Some(path) => Route::new(runner, path, &store.ledger(&path[0].name)?.columns)?.map(Arc::new),
+            None => None,
+        };
+        let kinds = |columns: &[Column]| columns.iter().map(|column| column.kind.clone()).collect::<Vec<_>>();
+        let shape =
+            Shape { group: bound.group.clone(), entity: kinds(&bound.reader.entity), key: kinds(&bound.reader.key) };
+        let (own, created) = (basis(runner, self.asset), store.head(&self.asset.name).created);
+        let digest =
+            Digest::of(&(own.settings, own.variables, created, &shape.entity, &shape.key, &shape.group.inputs));
+        let needed = route.as_ref().map(|route| route.needs(&bound.reader));
+        Ok(Group {
+            name: self.asset.name.clone(),
+            entity: bound.reader.entity.clone(),
+            key: bound.key.clone(),
+            values: values.collect(),
+            lookups: Lookups::new(place.store(&self.asset.name), shape, digest),
+            definition: self.definition(runner)?,
+            columns: Digest::of(&(needed, bound.reader.columns())),
+            reader: bound.reader,
+            route,
+            clock: store.clock(),
+            zone: runner.project.zone,
+            env: runner.project.env.clone(),
+        })
+    }
+
+    /// The store will answer from `runner.as_of`. Only a run may move that back.
+    pub fn sync(&self, runner: &Runner, place: &dyn Place, is_run: bool) -> Result<Group> {
+        let (store, group) = (runner.store, self.compile(runner, place).map_err(|error| self.locate(error))?);
+        let (online, pushed) = (&*group.lookups.store, self.pushed(store)?);
+        let before = match group.header() {
+            Err(tidegate_online::Error::Lost) => None,
+            other => {
+                Some(other?).filter(|header| header.pushed <= pushed && (!is_run || header.horizon <= runner.as_of))
+            }
+        };
+        let horizon = before.map_or(runner.as_of, |before| before.horizon.max(runner.as_of));
+        let (shape, tables) = (group.lookups.digest, self.tables(store));
+        let after = Header {
+            shape,
+            definition: group.definition,
+            columns: group.columns,
+            tables,
+            pushed,
+            horizon,
+            ..Header::default()
+        };
+        let with_pushes = |mut change: Change, since: u64| -> Result<Change> {
+            if let (Change::Revise((rows, signs)), Some(route)) = (&mut change, &group.route) {
+                let (more_rows, more_signs) = replay(runner, &group, route, since, horizon)?;
+                rows.extend(more_rows);
+                signs.extend(more_signs);
+            }
+            Ok(change)
+        };
+        let is_held = self.held(store, &group)?.is_some();
+        if let Some(before) = before.filter(|before| is_held || before.tables == tables) {
+            let after = Header { tables: before.tables, serial: before.serial, ..after };
+            if after != before {
+                let change = with_pushes(Change::Revise(Default::default()), before.pushed)?;
+                change.apply(&group, Update::change(online, before, after))?.finish(None)?;
+            }
+            return Ok(group);
+        }
+        let ledger: Arc<Ledger> = match (&group.route, self.seen(store)?) {
+            (Some(_), Some(seen)) => tables::find(store, &seen, None)?.1,
+            (Some(route), None) => store.ledger(&route.source)?,
+            (None, _) => store.ledger(&self.definition.from.value)?,
+        };
+        let filling = Filling { runner, group: &group, ledger: &ledger, horizon };
+        let note = Some(serde_json::to_vec(&filling.files()).map_err(Error::compute)?);
+        let files =
+            before.map(|_| online.note()).transpose()?.flatten().and_then(|note| serde_json::from_slice(&note).ok());
+        let change = files.map(|files: Files| filling.since(&files)).transpose()?.flatten();
+        let (change, update) = match before.zip(change) {
+            Some((before, change)) => (with_pushes(change, before.pushed)?, Update::change(online, before, after)),
+            None => {
+                let all = filling.since(&Files::new())?.ok_or_else(|| Error::compute("a table has lost a file"))?;
+                (with_pushes(all, 0)?, Update::fill(online, after)?)
+            }
+        };
+        change.apply(&group, update)?.finish(note)?;
+        Ok(group)
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        match error {
+            Error::Wrong(problem) if problem.file.is_none() => problem.in_file(&self.asset.file).into(),
+            other => other,
+        }
+    }
+}

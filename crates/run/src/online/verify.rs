@@ -1,0 +1,254 @@
+//! `features verify`: asks the online store and the offline join the same questions, and compares the answers.
+//!
+//! The offline side is what a training set uses, on the published table. If pushed rows wait, the table's own upsert
+//! first merges them with it in memory, as the next run will.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::compute::take;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tidegate_core::words::excerpt;
+use tidegate_core::{Column, Digest, Instant, schema_of};
+use tidegate_store::upsert::{Incoming, Rule, origin, with_origin};
+use tidegate_store::{Basis, Holding, Lot, Piece, select};
+use tidegate_temporal::cell::Encoder;
+use tidegate_temporal::{Asks, Cell, EventRows, Events, Join, Own};
+
+use super::changes::ALL_ROWS;
+use super::inlet::{Inlet, Kept};
+use super::log::{Log, Record};
+use super::push::unseen;
+use super::route::Route;
+use super::sync::{Wanted, groups, last_as_of};
+use super::{Ask, Features, Group, LOCK, lock};
+use crate::features::Bound;
+use crate::intake::numbered;
+use crate::private::private_columns;
+use crate::{Error, Result, Runner};
+
+/// How many differences of a group are shown.
+const MOST_SHOWN: usize = 20;
+const ASKS_AT_ONCE: usize = 1000;
+/// How often to start again because a run published in the middle.
+const ATTEMPTS: usize = 5;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Verified {
+    pub group: String,
+    /// Why it could not be compared, if so.
+    pub skipped: Option<String>,
+    pub keys: usize,
+    /// Whether the table has more keys than were compared.
+    pub is_sample: bool,
+    /// A row is one key at one instant.
+    pub rows: usize,
+    pub differing: usize,
+    /// The first few.
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub entity: String,
+    pub at: String,
+    pub value: String,
+    pub online: String,
+    pub offline: String,
+}
+
+/// An entity, with the time of its latest row and the moment from which that is known.
+type Chosen = (Vec<ArrayRef>, i64, i64);
+
+/// Compares these groups, or with no names all, on at most `most_keys` entities each.
+pub fn verify(runner: &Runner, names: &[String], most_keys: usize) -> Result<Vec<Verified>> {
+    'attempts: for _ in 0..ATTEMPTS {
+        let features = Features::open(runner)?;
+        let names = names.iter().map(|name| Ok(features.group(name)?.name.clone())).collect::<Result<Vec<_>>>()?;
+        let (store, mut all) = (&features.store, Vec::new());
+        let runner = &Runner { store, as_of: last_as_of(store)?, cancel: runner.cancel.clone(), ..*runner };
+        for wanted in groups(runner).iter().filter(|wanted| names.is_empty() || names.contains(&wanted.asset.name)) {
+            match compare(runner, wanted, features.group(&wanted.asset.name)?, most_keys)? {
+                Some(verified) => all.push(verified),
+                None => continue 'attempts,
+            }
+        }
+        return Ok(all);
+    }
+    Err(Error::Compute {
+        summary: "runs kept changing the tables; try again when none is going".to_owned(),
+        detail: None,
+    })
+}
+
+/// None if the tables have changed since they were opened.
+fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) -> Result<Option<Verified>> {
+    let (store, name) = (runner.store, group.name.clone());
+    if let Some(why) = wanted.held(store, group)? {
+        return Ok(Some(Verified { group: name, skipped: Some(why), ..Verified::default() }));
+    }
+    let (bindings, basis, definition) = (runner.bindings(), Basis::default(), wanted.definition);
+    let job = runner.job(wanted.asset, &bindings, &basis, &[], 0);
+    let mut bound = Bound::new(&job, definition, definition.values.iter().collect())?;
+    let pushes = || {
+        group
+            .route
+            .as_ref()
+            .map_or(Ok(vec![]), |route| unseen(store, &route.source, &Log::new(store, &route.source), 0))
+    };
+    let (chosen, is_sample) = choose(runner, wanted, group, &pushes()?, most_keys)?;
+
+    // Pushes wait only while the online side is read.
+    let turn = lock(&store.locate(LOCK))?;
+    if !store.is_current()? {
+        return Ok(None);
+    }
+    let (horizon, pushes) = (group.header()?.horizon, pushes()?);
+    let (asks, columns) = questions(group, &chosen, horizon, store.now())?;
+    let (values, mut online) = (Vec::from_iter(0..group.values.len()), Vec::new());
+    for asks in asks.chunks(ASKS_AT_ONCE) {
+        online.extend(group.look_up(&values, asks)?.into_iter().map(|answer| answer.value));
+    }
+    drop(turn);
+
+    let mut table = None;
+    if let Some(route) = group.route.as_ref().filter(|_| !pushes.is_empty()) {
+        let (pieces, ranks) = upserted(runner, route, &pushes)?;
+        let (winners, past): (Vec<_>, Vec<_>) = pieces.into_iter().partition(|piece| piece.holds == Holding::Table);
+        (bound, table) = (if route.has_steps() { bound } else { bound.with_past(past, ranks) }, Some((route, winners)));
+    }
+    let join = Join::new(&bound.group, std::slice::from_ref(&columns), Own::Unrelated, &bound.revisions()?)?;
+    match table {
+        None => bound.feed(|events| join.add(events))?,
+        Some((route, winners)) => drop(store.scan(&winners, &route.columns, |_, batch| {
+            Ok::<_, Error>(join.add(&bound.reader.events(&route.through(Kept::all(&batch), false)?.batch)?)?)
+        })?),
+    }
+    let offline = join.finish(&runner.cancel).map_err(|error| bound.explain(error))?.concat();
+    let verified = Verified { group: name, keys: chosen.len(), is_sample, rows: asks.len(), ..Verified::default() };
+    differences(runner, wanted, group, &columns, (&online, &offline), verified).map(Some)
+}
+
+/// The entities with the least hashes, and whether there are others. Those of rows that have been replaced count too.
+fn choose(
+    runner: &Runner,
+    wanted: &Wanted,
+    group: &Group,
+    pushes: &[Record],
+    most: usize,
+) -> Result<(Vec<Chosen>, bool)> {
+    let chosen = Mutex::new(BTreeMap::<Digest, Chosen>::new());
+    let consider = |events: Events| {
+        let (rows, mut chosen, mut bytes) = (EventRows::new(&events)?, chosen.lock(), Vec::new());
+        for row in 0..rows.count() {
+            bytes.clear();
+            let Some(times) = rows.times(row).filter(|_| rows.write_entity(row, &mut bytes)) else { continue };
+            let hash = Digest::of_bytes(&bytes);
+            if let Some((_, time, known)) = chosen.get_mut(&hash) {
+                (*time, *known) = (times.time, times.known).max((*time, *known));
+            } else if chosen.len() <= most || chosen.last_key_value().is_some_and(|(last, _)| hash < *last) {
+                let place = UInt32Array::from(vec![row as u32]);
+                let entity = events.entity.iter().map(|column| take(column, &place, None)).collect::<Result<_, _>>()?;
+                chosen.insert(hash, (entity, times.time, times.known));
+                if chosen.len() - 1 > most {
+                    chosen.pop_last();
+                }
+            }
+        }
+        Ok::<_, Error>(())
+    };
+    let (reader, pieces) = (&group.reader, runner.store.ledger(&wanted.definition.from.value)?.pieces(&ALL_ROWS));
+    runner.store.scan(&pieces, &reader.placing(), |_, batch| consider(reader.places(&batch)?))?;
+    for (route, (_, batch)) in group.route.iter().flat_map(|route| pushes.iter().map(move |record| (route, record))) {
+        consider(reader.places(&route.through(Kept::all(&select(batch, &route.columns)?), false)?.batch)?)?;
+    }
+    let chosen = chosen.into_inner();
+    let is_sample = chosen.len() > most;
+    Ok((chosen.into_values().take(most).collect(), is_sample))
+}
+
+/// Each entity at the horizon, now, and on both sides of each moment at which its latest row starts or stops counting.
+fn questions(group: &Group, chosen: &[Chosen], horizon: Instant, now: Instant) -> Result<(Vec<Ask>, Asks)> {
+    let definition = &group.lookups.shape.group;
+    let windows = definition.values.iter().filter_map(|value| Some(value.window?.length));
+    let lengths: Vec<i64> =
+        windows.chain(definition.ttl).chain(definition.max_lag).map(|length| length.0).chain([0]).collect();
+    let mut asks = Vec::new();
+    for (entity, time, known) in chosen {
+        let entity = entity.iter().map(Cell::all).collect::<Result<Vec<_>, _>>()?.concat();
+        let edges = lengths.iter().map(|length| time.saturating_add(*length)).chain([known.saturating_sub(1)]);
+        let edges = edges.flat_map(|edge| [edge, edge.saturating_add(1)]).map(Instant).chain([horizon, now]);
+        let instants: std::collections::BTreeSet<Instant> = edges.filter(|at| *at >= horizon).collect();
+        asks.extend(instants.into_iter().map(|at| Ask { at: Some(at), ..Ask::of(entity.clone()) }));
+    }
+    let column =
+        |(place, column): (usize, &Column)| Cell::column(asks.iter().map(|ask| &ask.entity[place]), &column.kind);
+    let entity = group.entity.iter().enumerate().map(column).collect::<Result<_, _>>()?;
+    let time = TimestampMicrosecondArray::from_iter(asks.iter().map(|ask| ask.at.map(|at| at.0))).with_timezone("UTC");
+    Ok((asks, Asks { entity, time: Arc::new(time), key: vec![] }))
+}
+
+/// All the source's rows as the next run will hold them, and the ranks of their deliveries.
+fn upserted(runner: &Runner, route: &Route, pushes: &[Record]) -> Result<(Vec<Piece>, Vec<u32>)> {
+    let (ledger, columns) = (runner.store.ledger(&route.source)?, with_origin(&route.columns));
+    let (inlet, mut ranks) =
+        (Inlet::new(runner, runner.project.asset(&route.source)?, &route.columns)?, ledger.ranks());
+    let (mut batches, last): (Vec<RecordBatch>, _) =
+        (runner.store.read(&ledger.pieces(&ALL_ROWS), &columns)?, ranks.len() as u32);
+    ranks.push(last);
+    for (rows, batch) in pushes {
+        let kept = inlet.keep(Kept::all(&select(batch, &route.columns)?))?.batch;
+        batches.extend(numbered(vec![kept], &schema_of(&columns), origin(last, rows.start))?);
+    }
+    let Rule { key, order_by, keep_first, .. } = &route.rule;
+    let rule = Rule { key: key.clone(), order_by: order_by.clone(), keep_first: *keep_first, ranks };
+    let deletes = |batch: &RecordBatch| route.deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose();
+    let incoming = Incoming::new(&rule, vec![Piece::hashed(Holding::Table, Lot::default(), 0, batches)], deletes)?;
+    Ok((incoming.into_pieces(|piece| Ok(vec![piece]))?, rule.ranks))
+}
+
+fn differences(
+    runner: &Runner,
+    wanted: &Wanted,
+    group: &Group,
+    asks: &Asks,
+    (online, offline): (&[Cell], &[ArrayRef]),
+    mut verified: Verified,
+) -> Result<Verified> {
+    let (project, store) = (runner.project, runner.store);
+    let private_values = private_columns(project, store, wanted.asset)?;
+    let private_keys = private_columns(project, store, project.asset(&wanted.definition.from.value)?)?;
+    let options = FormatOptions::new().with_null("null");
+    let show = |array: &ArrayRef, row: usize, is_private: bool| match ArrayFormatter::try_new(array, &options) {
+        Ok(formatter) if !is_private => excerpt(&formatter.value(row).to_string()),
+        _ => "(private)".to_owned(),
+    };
+    let mut sides = Vec::new();
+    for (place, (value, offline)) in group.values.iter().zip(offline).enumerate() {
+        let online = Cell::column(online.iter().skip(place).step_by(group.values.len()), &value.kind)?;
+        sides.push((value, [Encoder::new(&online)?, Encoder::new(offline)?], [online, offline.clone()]));
+    }
+    for row in 0..verified.rows {
+        let bytes = |side: &Encoder| {
+            let mut bytes = Vec::new();
+            side.write(row, &mut bytes);
+            bytes
+        };
+        let unequal: Vec<_> = sides.iter().filter(|(_, [one, other], _)| bytes(one) != bytes(other)).collect();
+        verified.differing += usize::from(!unequal.is_empty());
+        for (value, _, arrays) in unequal.into_iter().take(MOST_SHOWN - verified.differences.len()) {
+            let part = |(column, array): (&Column, _)| {
+                format!("{}={}", column.name, show(array, row, private_keys.contains(&column.name)))
+            };
+            let [online, offline] =
+                arrays.each_ref().map(|array| show(array, row, private_values.contains(&value.name)));
+            let entity = Vec::from_iter(group.entity.iter().zip(&asks.entity).map(part)).join(", ");
+            let (at, value) = (show(&asks.time, row, false), value.name.clone());
+            verified.differences.push(Difference { entity, at, value, online, offline });
+        }
+    }
+    Ok(verified)
+}
