@@ -62,7 +62,7 @@ pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
         let error = Some(runner.project.env.redact(&format!("the online store was not brought up to date: {error}")));
         let place = builds.iter().position(|build| build.name == asset.name).unwrap_or(builds.len());
         builds.extend(
-            (place == builds.len()).then(|| published(Build::default(), asset, &runner.store.head(&asset.name))),
+            (place == builds.len()).then(|| published(Build::default(), runner.project, asset, &runner.store.head(&asset.name))),
         );
         if builds[place].status.is_settled() {
             (builds[place].status, builds[place].error) = (Status::Failed, error);
