@@ -62,7 +62,7 @@ def test_doing_what_a_miss_says_earns_it(project: Project):
     project.write("assets/fraud.yaml", MODEL + "checks: [auc >= 0.6]")
     gains(data_1="bound `before` with", infra_4="a check that chance would fail")
 
-    commands = ["run --instance default", "model reproduce fraud", "features verify", "test"]
+    commands = ["run --instance default", "model reproduce fraud", "features verify --keys 9", "test"]
     project.write(CI, "\n".join(f"- run: tidegate -C . {command}" for command in commands))
     given = "given: { orders: [{ id: 1, card: a, ts: 2026-03-01 09:00, amount: 5, bad: 0 }] }"
     project.write("tests/training.yaml", f"asset: training\n{given}\nexpect: [{{ id: 1, before: 0 }}]")

@@ -22,7 +22,7 @@ const PLACES: [&str; 8] = [
 ];
 
 /// These take the next word as their value.
-const OPTIONS: [&str; 4] = ["-C", "--instance", "--var", "--as-of"];
+const OPTIONS: [&str; 5] = ["-C", "--instance", "--var", "--as-of", "--keys"];
 
 /// The words of each command, with its file and line.
 pub(super) struct Automation(Vec<(String, Vec<String>)>);
