@@ -24,14 +24,20 @@ if [ -n "$missing" ]; then
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 fi
 
-# One environment for each list of requirements and each Python, so that checkouts can share it.
-venv="${XDG_CACHE_HOME:-$HOME/.cache}/tidegate/venv-$(python3 -V | cat - tests/requirements.txt | cksum | cut -d ' ' -f 1)"
-if [ ! -e "$venv/complete" ] || [ ! -x "$venv/bin/python" ]; then
-    echo "installing tests/requirements.txt in $venv" >&2
-    python3 -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
-    touch "$venv/complete"
-fi
+# Sets `venv`. There is one environment for each list of requirements and each Python, so that checkouts can share it.
+environment() {
+    venv="${XDG_CACHE_HOME:-$HOME/.cache}/tidegate/venv-$(python3 -V | cat - "$1" | cksum | cut -d ' ' -f 1)"
+    if [ ! -e "$venv/complete" ] || [ ! -x "$venv/bin/python" ]; then
+        echo "installing $1 in $venv" >&2
+        python3 -m venv --clear "$venv"
+        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$1"
+        touch "$venv/complete"
+    fi
+}
+
+environment tests/requirements-feast.txt
+export FEAST_PYTHON="$venv/bin/python"
+environment tests/requirements.txt
 
 TIDEGATE_PYTHON="$venv/bin/python"
 TIDEGATE="$(cargo metadata --format-version 1 --no-deps |

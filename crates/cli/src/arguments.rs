@@ -131,6 +131,8 @@ pub enum Command {
         #[arg(long)]
         html: bool,
     },
+    /// Serve features and predictions over HTTP, and take pushed rows. The default port is 6566
+    Serve(crate::commands::serve::Serve),
     /// Serve the web page: the asset graph, runs, stopped batches and models. The default port is 6567
     Ui(crate::commands::ui::Ui),
     /// Compare the rows and distributions of two tables, versions or instances

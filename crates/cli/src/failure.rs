@@ -42,6 +42,11 @@ impl Failure {
         self
     }
 
+    /// The first thing that is wrong.
+    pub fn into_problem(self) -> Problem {
+        self.problems.into_iter().next().unwrap_or_else(|| Problem::new("something is wrong"))
+    }
+
     pub fn exit(&self) -> Exit {
         self.exit
     }

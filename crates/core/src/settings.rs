@@ -33,7 +33,7 @@ pub struct DeclaredColumn {
 }
 
 /// What a feature computes over a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Aggregate {
     Count,
     CountDistinct,
@@ -44,7 +44,7 @@ pub enum Aggregate {
     Stddev,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub aggregate: Aggregate,
     pub length: Duration,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Cancel, Column, Digest, Type};
 use tidegate_project::sql::Sql;
-use tidegate_project::{Asset, Check, Literal, Problem, Project};
+use tidegate_project::{Asset, Check, Env, Literal, Problem, Project};
 use tidegate_python::Libraries;
 use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store, Taken};
 
@@ -89,13 +89,7 @@ impl<'a> Job<'a> {
     pub fn recorded_bindings(&self, variables: &BTreeMap<String, Value>) -> Result<Bindings> {
         let mut bindings = self.bindings.clone();
         for (name, value) in variables {
-            let value = match value["environment"].as_str() {
-                Some(written) => {
-                    Literal::guess(&self.project.env.expand(written).map_err(Error::wrong)?.unwrap_or_default())
-                }
-                None => serde_json::from_value(value.clone()).map_err(Error::compute)?,
-            };
-            bindings.variables.insert(name.clone(), value);
+            bindings.variables.insert(name.clone(), recorded_value(&self.project.env, value)?);
         }
         Ok(bindings)
     }
@@ -160,6 +154,14 @@ impl<'a> Job<'a> {
         let report = self.close(report, status, &head);
         stage.commit(Record::Build { run: self.run, build: Box::new(report.clone()) }, head, ledger)?;
         Ok(report)
+    }
+}
+
+/// One of [`Job::recorded_variables`].
+pub(crate) fn recorded_value(env: &Env, recorded: &Value) -> Result<Literal> {
+    match recorded["environment"].as_str() {
+        Some(written) => Ok(Literal::guess(&env.expand(written).map_err(Error::wrong)?.unwrap_or_default())),
+        None => serde_json::from_value(recorded.clone()).map_err(Error::compute),
     }
 }
 

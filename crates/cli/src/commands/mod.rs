@@ -14,6 +14,7 @@ mod review;
 mod run;
 pub mod schedule;
 mod score;
+pub mod serve;
 mod test;
 pub mod ui;
 mod upkeep;
@@ -57,6 +58,7 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Log { asset, limit } => records::log(global, env, asset.as_deref(), *limit),
         Command::Show { what, html: false } => records::show(global, env, what.as_deref()),
         Command::Show { what, html: true } => ui::report(global, env, what.as_deref()),
+        Command::Serve(arguments) => serve::serve(global, env, arguments),
         Command::Ui(arguments) => ui::ui(global, env, arguments),
         Command::Diff { a, b } => diff::diff(global, env, a, b),
         Command::Accept { review, rebaseline } => {

@@ -1,6 +1,7 @@
 //! SQL as a project sees it: what it reads, which variables it uses, and whether it could give two answers.
 
 mod expression;
+mod passing;
 mod references;
 
 use std::collections::{BTreeMap, BTreeSet};

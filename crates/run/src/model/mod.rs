@@ -2,6 +2,7 @@
 
 mod assembly;
 mod contest;
+mod definition;
 pub(crate) mod registry;
 mod version;
 
@@ -15,8 +16,9 @@ use tidegate_project::sql::Sql;
 use tidegate_project::{Kind, Model, Problem, Test};
 use tidegate_store::{Attached, Build, Checked, Head, Ledger};
 
-use self::assembly::Assembly;
+pub(crate) use self::assembly::{Assembly, Lookup};
 pub use self::contest::Contest;
+pub(crate) use self::definition::{Definition, retired};
 pub use self::version::{Card, Metrics};
 use self::version::{Fitted, Guideline, Method, Snapshot};
 pub(crate) use self::version::{PREDICTION, Version, widened};
@@ -124,7 +126,7 @@ fn train(
     let sides = tidegate_learn::split(&recipe, &rows)?;
     drop(rows);
     let inputs = need_all(&table.columns, &recipe.inputs, "inputs", &model.from.value)?;
-    let assembly = Assembly::of(job, job.project.asset(&model.from.value)?)?;
+    let assembly = Assembly::of(job, job.project.asset(&model.from.value)?, &inputs)?;
     let typical = tidegate_learn::typical(&recipe, &sides, drift::TYPICAL_ROWS)?;
     let method = Method {
         baseline: drift::baseline(&inputs, &assembly.private, &typical)?,

@@ -10,7 +10,7 @@ use tidegate_store::Store;
 
 use super::push::Source;
 use super::route::Route;
-use super::sync::{groups, last_as_of};
+use super::sync::{groups, last_as_of, sync_retired};
 use super::waiting::{is_upserted, takes_pushes};
 use super::{Group, LOCK, Pushed, Refusal, lock, not_found, place};
 use crate::{Result, Runner};
@@ -43,6 +43,11 @@ impl Features {
             defined.map(|asset| (asset.name.clone(), Err(Refusal::NotFound(unbuilt(asset))))).collect();
         for group in groups(runner).into_iter().filter(|_| !is_empty) {
             served.insert(group.asset.name.clone(), Ok(group.sync(runner, &*place, false)?));
+        }
+        for (name, retired) in crate::model::retired(runner) {
+            let gone = |error| format!("the champion needs `{name}`, which can no longer be computed: {error}");
+            let group = sync_retired(runner, &retired, &*place);
+            served.insert(name.clone(), group.map_err(|error| Refusal::NotFound(project.env.redact(&gone(error)))));
         }
         let mut sources = IndexMap::new();
         for asset in project.assets.values() {

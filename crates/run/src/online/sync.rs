@@ -19,6 +19,7 @@ use super::waiting::{PUSHED, delete_consumed, is_upserted};
 use super::{Group, LOCK, lock, place};
 use crate::features::Bound;
 use crate::job::published;
+use crate::model::{Definition, retired};
 use crate::{Error, Result, Runner, tables};
 
 /// A group, and all that can be told of its store without opening a table.
@@ -37,6 +38,15 @@ pub(super) fn groups<'a>(runner: &Runner<'a>) -> Vec<Wanted<'a>> {
         is_built.then(|| Wanted { asset, definition, path: route::path(runner, definition) })
     };
     runner.project.assets.values().filter_map(wanted).collect()
+}
+
+/// Brings up to date a group that only a champion still needs. Runs leave that to the server, and only spare its store.
+pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Place) -> Result<Group> {
+    let (project, name) = retired.restored(runner.project)?;
+    let (runner, asset) =
+        (&Runner { project: &project, cancel: runner.cancel.clone(), ..*runner }, project.asset(&name)?);
+    let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
+    Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)
 }
 
 /// The `$as_of` of the last run that ended.
@@ -62,7 +72,8 @@ pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
         let error = Some(runner.project.env.redact(&format!("the online store was not brought up to date: {error}")));
         let place = builds.iter().position(|build| build.name == asset.name).unwrap_or(builds.len());
         builds.extend(
-            (place == builds.len()).then(|| published(Build::default(), runner.project, asset, &runner.store.head(&asset.name))),
+            (place == builds.len())
+                .then(|| published(Build::default(), runner.project, asset, &runner.store.head(&asset.name))),
         );
         if builds[place].status.is_settled() {
             (builds[place].status, builds[place].error) = (Status::Failed, error);
@@ -82,9 +93,9 @@ pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
         note(group.asset, place.and_then(update));
     }
     // What is left over is only space, and the next run tries again.
-    place
-        .iter()
-        .for_each(|place| drop(place.keep_only(&Vec::from_iter(groups.iter().map(|group| &*group.asset.name)))));
+    let retired = retired(runner);
+    let kept = Vec::from_iter(groups.iter().map(|group| &group.asset.name).chain(retired.keys()).map(String::as_str));
+    place.iter().for_each(|place| drop(place.keep_only(&kept)));
     for source in runner.project.assets.values().filter(|asset| is_upserted(asset) && turn.is_ok()) {
         note(source, delete_consumed(runner.store, &source.name));
     }

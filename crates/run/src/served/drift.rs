@@ -43,7 +43,7 @@ pub(crate) fn baseline(inputs: &[Column], private: &BTreeSet<String>, typical: &
 }
 
 /// A sentence for each input that is served unlike it was trained. A log that cannot be read stops nothing.
-pub(crate) fn notices(store: &Store, model: &str) -> Vec<String> {
+pub fn notices(store: &Store, model: &str) -> Vec<String> {
     let Some(champion) = store.head(model).champion else { return vec![] };
     recall(store, model, champion)
         .unwrap_or_else(|error| vec![format!("its served inputs could not be compared with training: {error}")])

@@ -1,10 +1,13 @@
-//! What models have been asked and have answered: the prediction log, and all that is read from it.
+//! Models as they are served: the champion that answers, the log of its predictions, and all that is read from that.
 
-pub(crate) mod drift;
+mod champion;
+pub mod drift;
+mod inputs;
 mod log;
 mod segment;
 mod table;
 
+pub use self::champion::{Champion, Predicted, Unanswered};
 pub(crate) use self::log::{Log, find};
 pub use self::log::{collect, retain_rows};
 pub(crate) use self::segment::Header;

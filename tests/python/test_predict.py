@@ -1,0 +1,169 @@
+"""`/predict`: equal to offline, through new champions and edits, and the log that it leaves."""
+
+import json
+import os
+from datetime import timedelta
+
+import pytest
+from serving import AS_OF, CARD, LATER, START, Server, eventually, load, orders, shop
+
+TRAINING = """
+training_set:
+  from: labelled
+  time: ts
+  features: [card.last, card.n, card.total, {group: shops, on: {shop: place}, prefix: shop_}]
+  derive: {share: "amount / nullif(total, 0) * $scale", hour: "extract(hour from ts)"}
+key: id
+"""
+INPUTS = "[amount, last, n, share, shop_mean, shop_last]"
+MODEL = f"model: {{from: training, label: fraud, inputs: {INPUTS}, algorithm: logistic, promote_if: ['true']}}"
+PYTHON = f"""
+# ---
+# model: {{from: training, label: fraud, inputs: {INPUTS}}}
+# ---
+import pyarrow as pa
+
+
+class Sum:
+    def predict(self, rows):
+        return [sum(value or 0 for value in row.values()) % 1 for row in rows.to_pylist()]
+
+
+def summed(train: pa.Table):
+    return Sum()
+"""
+ROW = {"card": "c1", "place": 1, "amount": 50.0, "ts": LATER}
+
+
+@pytest.fixture
+def trained(project):
+    shop(project)
+    project.environment["TIDEGATE_PYTHON"] = os.environ["TIDEGATE_PYTHON"]
+    project.write("tidegate.yaml", "name: shop\nvars: {scale: 2}")
+    values = "{mean: avg(amount) over 2h, last: amount}"
+    project.write("assets/shops.yaml", f"features: {{from: orders, entity: shop, time: ts, values: {values}}}")
+    project.write("assets/labelled.sql", "select id, card, shop as place, ts, amount, fraud from orders")
+    project.write("assets/training.yaml", TRAINING)
+    project.write("assets/fraud.yaml", MODEL)
+    run(project)
+    return project
+
+
+def run(project, status=0):
+    report = json.loads(project.tidegate("run", "--json", "--as-of", AS_OF, status=status))
+    return {asset["name"]: asset for asset in report["assets"]}
+
+
+def request(order):
+    return {name: order[name] for name in ["id", "card", "ts", "amount"]} | {"place": order["shop"]}
+
+
+def test_predictions_equal_offline_even_after_their_own_events_are_pushed(trained):
+    trained.write("assets/summed.py", PYTHON)
+    trained.write("assets/kept.sql", "select *, 1 as one from training where amount > 1")
+    trained.write("assets/trees.yaml", MODEL.replace("logistic", "boosted_trees").replace("training", "kept"))
+    run(trained)
+    new, models = list(orders(60, 1000, START + timedelta(days=1), 3000)), ["fraud", "summed", "trees"]
+    with Server(trained) as server:
+        assert server.push(new)[0] == 200
+        served = {model: server.predict([request(order) for order in new], model)["predictions"] for model in models}
+    trained.tidegate("run", "training", "--as-of", "2026-05-02T01:00:00Z")
+    rows = trained.tidegate("query", "select * from training where id >= 1000 order by id", "--format", "parquet")
+    trained.path("rows.parquet").write_bytes(rows)
+    for model in models:
+        offline = json.loads(trained.tidegate("model", "predict", model, "rows.parquet", "--json"))
+        assert served[model] == [row["prediction"] for row in offline] and len(set(served[model])) > 5
+
+
+def test_a_row_may_bring_any_feature_but_must_bring_the_rest(trained):
+    given = {"amount": 50, "last": None, "n": 2.5, "share": 0.5, "shop_mean": 60, "shop_last": 1}
+    with Server(trained) as server:
+        ids = server.predict([ROW, ROW | {"total": 25, "unused": "x"}, given])["ids"]
+        timeless = {name: value for name, value in ROW.items() if name != "ts"}
+        assert server.predict([timeless], at=LATER)["predictions"] == server.predict([ROW])["predictions"]
+        assert server.predict([])["predictions"] == []
+        for row, cause in [
+            ({"card": "c1", "place": 1}, "`amount`"),
+            ({"amount": 1, "place": 1}, "`card`"),
+            (ROW | {"amount": "much"}, "`amount`"),
+            (ROW | {"card": ["4111-secret"]}, "`card`"),
+            (ROW | {"ts": "2020-01-01"}, "before"),
+        ]:
+            status, reply = server.post("/predict/fraud", {"rows": [ROW, row]})
+            assert status == 422 and cause in reply["error"]["message"] and "secret" not in str(reply), reply
+        assert server.post("/predict/fruad", {"rows": [ROW]})[1]["error"]["hint"] == "did you mean `fraud`?"
+        [[total]] = server.values(["card:total"], card=["c1"])
+    logged = {row[0]: row[1:] for row in trained.rows("select id, inputs['share'], keys['card'] from meta.predictions")}
+    assert [float(logged[id][0]) for id in ids] == [50 / total * 2, 4, 0.5]
+    assert len(logged) == 5 and {card for _, card in logged.values()} == {"(private)"}
+
+
+def test_the_champion_changes_under_load_with_no_failed_request(trained):
+    def serves(version):
+        eventually(lambda: server.predict([ROW])["version"] == version)
+
+    with Server(trained) as server, load(lambda: server.post("/predict/fraud", {"rows": [ROW]})) as outcomes:
+        trained.write("assets/fraud.yaml", MODEL.replace("logistic", "boosted_trees"))
+        run(trained)
+        serves(2)
+        trained.write("assets/card.yaml", "features: {from: half typed")
+        trained.tidegate("model", "rollback", "fraud")
+        serves(1)
+        assert "assets/card.yaml" in server.send("GET", "/")[1]["troubles"][0]
+        trained.write("assets/card.yaml", CARD)
+        eventually(lambda: not server.send("GET", "/health")[1]["stale"])
+        trained.write("assets/fraud.yaml", MODEL.replace(", n,", ",") + "\nchecks: [auc > 0.999]")
+        run(trained, status=1)
+        serves(1)
+    assert {status for status, _ in outcomes} == {200}
+    answers = {(reply["version"], reply["predictions"][0]) for _, reply in outcomes}
+    assert len(answers) == len({version for version, _ in answers})
+    assert {reply["ids"][0] for _, reply in outcomes} <= {
+        id for (id,) in trained.rows("select id from meta.predictions")
+    }
+
+
+def test_a_champion_keeps_its_own_definitions_when_its_successor_is_stopped(trained):
+    with Server(trained) as server:
+        assert (
+            server.push([order | {"card": "c1"} for order in orders(3, 1000, START + timedelta(days=1), 60)])[0] == 200
+        )
+        before = server.predict([ROW])["predictions"]
+        with load(lambda: server.post("/predict/fraud", {"rows": [ROW]})) as outcomes:
+            trained.write("tidegate.yaml", "name: shop\nvars: {scale: 3}")
+            trained.write("assets/training.yaml", TRAINING.replace("amount / ", "1 / "))
+            trained.write("assets/card.yaml", CARD.replace("over 6h", "over 1h"))
+            trained.write("assets/fraud.yaml", MODEL + "\nchecks: [auc > 0.999]")
+            assert run(trained, status=1)["fraud"]["status"] == "stopped"
+            eventually(lambda: server.values(["card:n"], card=["c1"])[0][0] <= 4)
+    assert all(status == 200 and reply["predictions"] == before for status, reply in outcomes), outcomes[-1]
+    with Server(trained) as server:
+        assert server.predict([ROW])["predictions"] == before
+
+
+def test_a_logged_prediction_is_explained_until_gc_takes_it(trained):
+    with Server(trained) as server:
+        reply = server.predict([ROW | {"amount": 20.0}, ROW])
+        explain = ["model", "explain", "fraud", "--json", "--prediction", reply["ids"][1]]
+        explained = json.loads(trained.tidegate(*explain))
+        assert (explained["prediction"], explained["values"]["amount"]) == (reply["predictions"][1], "50.0")
+        trained.tidegate("gc")
+        assert trained.rows("select count(*) from meta.predictions") == [(2,)]
+        trained.write("tidegate.yaml", "name: shop\nvars: {scale: 2}\nretain: 0s")
+        trained.tidegate("gc")
+        trained.tidegate(*explain, status=2)
+        ids = server.predict([ROW])["ids"]
+    [log] = trained.folder.glob(".tidegate/default/predictions/fraud/*.jsonl")
+    log.write_bytes(log.read_bytes() + b'{"id":"cut sho')
+    assert trained.rows("select id from meta.predictions") == [(ids[0],)]
+
+
+def test_a_run_notices_an_input_in_the_wrong_unit_and_nothing_else(trained):
+    usual = trained.query("select * from training").select(INPUTS.strip("[]").split(", ")).to_pylist()
+    with Server(trained) as server:
+        server.predict(usual)
+        assert "notices" not in run(trained)["fraud"]
+        server.predict([row | {"amount": row["amount"] * 100} for row in usual * 4])
+    [notice] = run(trained)["fraud"]["notices"]
+    assert notice.startswith("`amount` is not as in training") and "100" in notice
+    assert notice.encode() in trained.tidegate("model", "show", "fraud")

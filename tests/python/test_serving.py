@@ -1,0 +1,136 @@
+"""Lookups and pushes over HTTP, on both online stores, through kills and outages, and with Feast's client."""
+
+import itertools
+import json
+import os
+import subprocess
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import pytest
+from redis_server import Redis
+from serving import AS_OF, CARD, LATER, Server, deliver, eventually, load, shop
+
+NEW = {"id": 9000, "seq": 1, "card": "new", "shop": 2, "ts": "2026-05-02T00:10:00Z", "amount": 7.5, "fraud": 0}
+
+
+@pytest.fixture
+def redis(project, tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis")) as redis:
+        project.write("tidegate.yaml", f"name: shop\nonline: {redis.url}")
+        yield redis
+
+
+@pytest.fixture(params=["embedded", "redis"])
+def built(request, project):
+    if request.param == "redis":
+        request.getfixturevalue("redis")
+    shop(project)
+    project.tidegate("run", "--as-of", AS_OF)
+    return project
+
+
+def test_a_reply_has_feasts_shape(built):
+    with Server(built) as server:
+        assert server.push([NEW])[0] == 200
+        status, reply = server.look_up(["card:last", "card:seen", "card:n"], card=["new", "unknown", None])
+    never, found = "1970-01-01T00:00:00Z", ["PRESENT", "NOT_FOUND", "NOT_FOUND"]
+    assert (status, reply["metadata"]) == (200, {"feature_names": ["card", "last", "seen", "n"]})
+    assert reply["results"] == [
+        {"values": ["new", "unknown", None], "statuses": ["PRESENT"] * 3, "event_timestamps": [never] * 3},
+        {"values": [7.5, None, None], "statuses": found, "event_timestamps": [NEW["ts"], never, never]},
+        {"values": [NEW["ts"], None, None], "statuses": found, "event_timestamps": [NEW["ts"], never, never]},
+        {"values": [1, 0, 0], "statuses": ["PRESENT"] * 3, "event_timestamps": [LATER] * 3},
+    ]
+
+
+def test_a_refused_push_changes_nothing_and_quotes_no_private_value(built):
+    with Server(built) as server:
+        status, reply = server.push([NEW, NEW | {"id": 9001, "card": "4111-secret", "amount": -1}])
+        assert status == 422 and "amount" in reply["error"]["message"] and "secret" not in str(reply)
+        assert server.post("/push", {"push_source_name": "ordres", "df": {"id": [1]}})[0] == 422
+        assert server.values(["card:n"], card=["new"]) == [[0]]
+
+
+def test_a_kill_under_load_loses_no_acknowledged_push(built):
+    numbers = itertools.count(9000)
+
+    def push():
+        number = next(numbers)
+        return server.push([NEW | {"id": number, "card": f"k{number}"}])[0], number
+
+    with Server(built) as server, load(push) as outcomes:
+        eventually(lambda: len(outcomes) > 40)
+        server.process.kill()
+    assert {status for status, _ in outcomes} <= {200, None}
+    acknowledged = [number for status, number in outcomes if status == 200]
+    with Server(built) as server:
+        assert server.values(["card:n"], card=[f"k{number}" for number in acknowledged]) == [[1] * len(acknowledged)]
+    built.tidegate("run", "--as-of", LATER)
+    assert set(acknowledged) <= {number for (number,) in built.rows("select id from orders")}
+
+
+def test_runs_and_edits_are_picked_up_with_no_failed_request(built):
+    with Server(built) as server, load(lambda: server.look_up(["card:n"], card=["c1"])) as outcomes:
+        built.write("assets/card.yaml", CARD.replace("values: {", "values: {most: max(amount) over 1d, "))
+        deliver(built, "2.csv", [NEW])
+        built.tidegate("run", "--as-of", AS_OF)
+        eventually(lambda: server.look_up(["card:most"], card=["new"])[0] == 200)
+        assert server.values(["card:most"], card=["new"]) == [[7.5]]
+    assert {status for status, _ in outcomes} == {200}
+
+
+def test_redis_going_away_gives_503_and_then_the_same_values(project, redis):
+    shop(project)
+    project.tidegate("run", "--as-of", AS_OF)
+    with Server(project) as server:
+        assert server.push([NEW])[0] == 200
+
+        def look_up():
+            return server.look_up(["card:last", "card:n"], card=["c1", "new"])
+
+        before = look_up()
+        with load(look_up) as outcomes:
+            redis.stop()
+            assert look_up()[0] == 503
+            eventually(lambda: server.send("GET", "/health")[0] == 503)
+            redis.start()
+            eventually(lambda: look_up()[0] == 200)
+        eventually(lambda: server.send("GET", "/health")[0] == 200)
+    assert before[0] == 200 and all(outcome == before or outcome[0] == 503 for outcome in outcomes)
+
+
+def test_feasts_client_gets_values_and_its_own_errors(project):
+    now = datetime.now(timezone.utc).replace(microsecond=0)
+    shop(project)
+    deliver(project, "2.csv", [NEW | {"ts": (now - timedelta(minutes=5)).isoformat()}])
+    project.write(
+        "assets/shops.yaml", "features: {from: orders, entity: shop, time: ts, values: {n: count(*) over 1h}}"
+    )
+    project.tidegate("run")
+    rows = [{"card": "new", "shop": 2}, {"card": "unknown", "shop": 9}]
+    requests = [
+        {"features": ["card:last", "card:last_shop", "card:n"], "entity_rows": rows},
+        {"features": ["card:n", "shops:n"], "entity_rows": rows, "full_feature_names": True},
+        {"features": ["card:n", "shops:n"], "entity_rows": rows},
+        {"features": ["crad:n"], "entity_rows": rows},
+        {"features": ["shops:n"], "entity_rows": [{"card": "new"}]},
+    ]
+    project.environment["TIDEGATE_TOKEN"] = token = "a-token-for-this-test"
+    with Server(project) as server:
+        url = server.url.replace("://", f"://feast:{token}@")
+        command = [
+            os.environ["FEAST_PYTHON"],
+            Path(__file__).with_name("feast_client.py"),
+            url,
+            project.path("feast.db"),
+        ]
+        said = subprocess.check_output(command, input=json.dumps(requests).encode(), env=project.environment)
+    plain, full, twice, unknown, keyless = json.loads(said)
+    entities = {"card": ["new", "unknown"], "shop": [2, 9]}
+    assert plain["values"] == entities | {"last": [7.5, None], "last_shop": [2, None], "n": [1, 0]}
+    assert plain["timed"]["last__ts"] == [now.timestamp() - 300, 0]
+    assert full["values"] == entities | {"card__n": [1, 0], "shops__n": [1, 0]}
+    assert twice["raised"] == "FeatureNameCollisionError"
+    assert unknown["raised"] == "FeatureViewNotFoundException" and "did you mean `card`" in unknown["message"]
+    assert keyless["raised"] == "RuntimeError" and "`shop`" in keyless["message"]
