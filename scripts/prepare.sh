@@ -8,6 +8,7 @@ has python3 || { echo "error: the tests need Python 3" >&2; exit 2; }
 
 missing=
 has cc || missing="$missing build-essential"
+has redis-server || missing="$missing redis-server"
 has chromium || missing="$missing chromium"
 has openssl || missing="$missing openssl"
 has initdb || ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || missing="$missing postgresql"

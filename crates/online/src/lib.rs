@@ -23,5 +23,5 @@ pub use lookup::{Answer, Ask, Lookups, Status};
 pub use revisions::Revision;
 pub use shape::{Item, Shape};
 pub use sieve::{Differences, Sieve};
-pub use store::{Embedded, Place, Redis, Store};
+pub use store::{Draft, Embedded, Place, Redis, Store, Values, Writes};
 pub use update::Update;

@@ -85,13 +85,18 @@ impl Lookups {
         Ok(self.get(&[])?.0)
     }
 
+    /// From now on, a store that is older than this header is lost.
+    pub fn has_seen(&self, header: &Header) {
+        self.serial.fetch_max(header.serial, Relaxed);
+    }
+
     fn get(&self, keys: &[&[u8]]) -> Result<(Header, Vec<Option<Vec<u8>>>)> {
         let seen = self.serial.load(Relaxed);
         let (header, values) = self.store.get(keys)?;
         if header.shape != self.digest || header.serial < seen {
             return Err(Error::Lost);
         } else if header.serial > seen {
-            self.serial.fetch_max(header.serial, Relaxed);
+            self.has_seen(&header);
         }
         Ok((header, values))
     }

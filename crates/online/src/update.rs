@@ -88,13 +88,13 @@ impl<'a> Update<'a> {
         self.edit(shape, edits, Old::MayBeRevised)
     }
 
-    /// `note` is for [`Store::note`] to give back.
-    pub fn finish(mut self, note: Option<Vec<u8>>) -> Result<()> {
+    /// Gives the new header. `note` is for [`Store::note`] to give back.
+    pub fn finish(mut self, note: Option<Vec<u8>>) -> Result<Header> {
         self.pending.extend(note.map(|note| (NOTE.to_vec(), Some(note))));
         self.flush(false)?;
         match self.target {
-            Target::Draft(draft) => draft.publish(&self.after),
-            Target::Store(_) => Ok(()),
+            Target::Draft(draft) => draft.publish(&self.after).map(|()| self.after),
+            Target::Store(header) => Ok(header),
         }
     }
 

@@ -3,12 +3,11 @@
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use tidegate_core::{Column, Type};
+use tidegate_core::{Column, Type, columns_of};
 use tidegate_run::engine::{Formula, RowStep};
 
 use crate::formula::Compiled;
 use crate::session::Session;
-use crate::table::Stored;
 
 /// The steps, and the columns that they end in. None if a row's result could depend on another row.
 pub(crate) fn steps(session: &Session, plan: &LogicalPlan) -> Option<(Vec<RowStep>, Vec<Column>)> {
@@ -18,7 +17,7 @@ pub(crate) fn steps(session: &Session, plan: &LogicalPlan) -> Option<(Vec<RowSte
         Some(Box::new(Compiled::new(session, unnormalize_col(expression), columns).ok()?))
     };
     match plan {
-        LogicalPlan::TableScan(scan) => Some((vec![], Stored::of(&scan.source)?.columns.clone())),
+        LogicalPlan::TableScan(scan) => Some((vec![], columns_of(scan.projected_schema.fields()).ok()?)),
         LogicalPlan::SubqueryAlias(alias) => steps(session, &alias.input),
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => steps(session, &sort.input),
         LogicalPlan::Filter(filter) => {

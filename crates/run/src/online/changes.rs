@@ -42,13 +42,14 @@ pub(super) struct Filling<'a> {
 }
 
 impl Change {
-    pub fn apply<'a>(self, group: &Group, update: Update<'a>) -> Result<Update<'a>> {
+    pub fn apply(self, group: &Group, update: Update, note: Option<Vec<u8>>) -> tidegate_online::Result<()> {
         let shape = &group.lookups.shape;
-        Ok(match self {
+        let update = match self {
             Self::Add(items) => update.add(shape, items),
             Self::Replace(owners, items) => update.replace(shape, owners, items),
             Self::Revise((rows, signs)) => update.revise(shape, rows, signs),
-        }?)
+        };
+        update?.finish(note).map(|header| group.lookups.has_seen(&header))
     }
 }
 

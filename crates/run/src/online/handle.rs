@@ -77,7 +77,7 @@ impl Features {
                 Err(error) => !matches!(error, tidegate_online::Error::Lost),
             }
         };
-        self.store.is_current().unwrap_or(false) && self.groups().all(is_sound)
+        self.groups().all(is_sound) && self.store.is_current().unwrap_or(false)
     }
 
     /// Whether a lookup waits for the network, and so should be kept off an async runtime's threads.

@@ -23,6 +23,7 @@ pub(super) struct Inlet {
 }
 
 /// Some of a batch's rows, or what has been computed from them.
+#[derive(Clone)]
 pub(super) struct Kept {
     pub batch: RecordBatch,
     /// The place of each in the batch that it came from.

@@ -16,6 +16,7 @@ use tidegate_online::{Header, Update};
 use tidegate_project::{Asset, Contract, Env, NewColumns};
 use tidegate_store::{Store, select};
 
+use super::changes::Change;
 use super::inlet::{Inlet, Kept};
 use super::log::{Log, Record};
 use super::route::{Arrival, Revised, Route};
@@ -77,7 +78,7 @@ impl Source {
         let check = || {
             let kept = self.inlet.keep(Kept::all(&batch))?;
             self.inlet.check(&kept)?;
-            groups.iter().try_for_each(|(group, route)| route.check(&group.reader, &kept))?;
+            groups.iter().try_for_each(|(group, route)| route.events(&group.reader, kept.clone(), true).map(drop))?;
             Ok(Pushed { rows: batch.num_rows(), dropped: batch.num_rows() - kept.places.len() })
         };
         let pushed = check().map_err(|error: Error| Refusal::BadRequest(self.env.redact(&error.to_string())))?;
@@ -109,7 +110,7 @@ impl Source {
             };
             let (revisions, signs) = revisions(&self.inlet, group, route, &records, before.horizon);
             let update = Update::change(&*group.lookups.store, before, Header { pushed: rows.end, ..before });
-            update.revise(&group.lookups.shape, revisions, signs)?.finish(None)?;
+            Change::Revise((revisions, signs)).apply(group, update, None)?;
         }
         Ok(())
     }

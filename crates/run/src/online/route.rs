@@ -3,7 +3,6 @@
 //! A group that has such a route is filled from the source, so that a pushed row finds the events that it replaces.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
@@ -14,8 +13,8 @@ use tidegate_project::sql::{Shelf, TableName};
 use tidegate_project::{Asset, FeatureGroup, Kind, Step};
 use tidegate_store::upsert::{Rule, split_origin};
 use tidegate_store::{Basis, Ledger, ORIGIN};
-use tidegate_temporal::EventRows;
 use tidegate_temporal::cell::{Encoder, write_string};
+use tidegate_temporal::{EventRows, Events};
 
 use super::inlet::{Inlet, Kept, uses_time};
 use super::waiting::{AFTER_FILES, is_pushed, is_upserted, takes_pushes};
@@ -178,12 +177,10 @@ impl Route {
         Ok(holds.as_ref().map_or_else(|| BooleanBuffer::new_unset(batch.num_rows()), is_true))
     }
 
-    /// Fails if these pushed rows could not be computed, or would stop a step's gate.
-    pub fn check(&self, reader: &Reader, rows: &Kept) -> Result<()> {
-        let rows = Kept { batch: rows.batch.clone(), places: rows.places.clone() };
+    /// The events of pushed rows. It fails if they cannot be computed or, if `checks`, would stop a step's gate.
+    pub fn events(&self, reader: &Reader, rows: Kept, checks: bool) -> Result<Events> {
         let stays = !&self.deleted(&rows.batch)?;
-        let rows = if self.has_steps() { self.through(rows.only(stays)?, true)? } else { rows };
-        reader.events(&rows.batch).map(drop)
+        reader.events(&if self.has_steps() { self.through(rows.only(stays)?, checks)? } else { rows }.batch)
     }
 
     pub fn revisions(
@@ -225,7 +222,7 @@ impl Route {
     /// Gives each row's standing, as bytes that the table's own upsert would order alike.
     fn standings<'a>(&'a self, rows: &'a Kept, arrival: Arrival<'a>) -> Result<impl FnMut(usize) -> Vec<u8> + 'a> {
         let (standings, pushed) = (self.rule.standings(&rows.batch)?, rank(AFTER_FILES.encode_utf8(&mut [0; 4]), 0));
-        let origins: Option<Arc<_>> = rows.batch.column_by_name(ORIGIN).cloned();
+        let origins = rows.batch.column_by_name(ORIGIN).cloned();
         Ok(move |row: usize| {
             let (delivery, number) = match (arrival, &origins) {
                 (Arrival::Pushed(first), _) => (Some(&pushed), first + rows.places[row] as u64),

@@ -252,7 +252,7 @@ impl Wanted<'_> {
             let after = Header { tables: before.tables, serial: before.serial, ..after };
             if after != before {
                 let change = with_pushes(Change::Revise(Default::default()), before.pushed)?;
-                change.apply(&group, Update::change(online, before, after))?.finish(None)?;
+                change.apply(&group, Update::change(online, before, after), None)?;
             }
             return Ok(group);
         }
@@ -266,14 +266,16 @@ impl Wanted<'_> {
         let files =
             before.map(|_| online.note()).transpose()?.flatten().and_then(|note| serde_json::from_slice(&note).ok());
         let change = files.map(|files: Files| filling.since(&files)).transpose()?.flatten();
-        let (change, update) = match before.zip(change) {
-            Some((before, change)) => (with_pushes(change, before.pushed)?, Update::change(online, before, after)),
-            None => {
-                let all = filling.since(&Files::new())?.ok_or_else(|| Error::compute("a table has lost a file"))?;
-                (with_pushes(all, 0)?, Update::fill(online, after)?)
+        if let Some((before, change)) = before.zip(change) {
+            use tidegate_online::Error::{Damaged, Lost, Moved};
+            match with_pushes(change, before.pushed)?.apply(&group, Update::change(online, before, after), note.clone())
+            {
+                Err(Lost | Moved | Damaged) => {}
+                other => return other.map(|()| group).map_err(Error::from),
             }
-        };
-        change.apply(&group, update)?.finish(note)?;
+        }
+        let all = filling.since(&Files::new())?.ok_or_else(|| Error::compute("a table has lost a file"))?;
+        with_pushes(all, 0)?.apply(&group, Update::fill(online, after)?, note)?;
         Ok(group)
     }
 

@@ -93,12 +93,7 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
     let (bindings, basis, definition) = (runner.bindings(), Basis::default(), wanted.definition);
     let job = runner.job(wanted.asset, &bindings, &basis, &[], 0);
     let mut bound = Bound::new(&job, definition, definition.values.iter().collect())?;
-    let pushes = || {
-        group
-            .route
-            .as_ref()
-            .map_or(Ok(vec![]), |route| unseen(store, &route.source, &Log::new(store, &route.source), 0))
-    };
+    let pushes = || group.route.as_ref().map_or(Ok(vec![]), |route| pushes(runner, route));
     let (chosen, is_sample) = choose(runner, wanted, group, &pushes()?, most_keys)?;
 
     // Pushes wait only while the online side is read.
@@ -132,6 +127,13 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
     differences(runner, wanted, group, &columns, (&online, &offline), verified).map(Some)
 }
 
+/// The waiting rows that no rule drops.
+fn pushes(runner: &Runner, route: &Route) -> Result<Vec<Record>> {
+    let inlet = Inlet::new(runner, runner.project.asset(&route.source)?, &route.columns)?;
+    let kept = |(rows, batch): Record| Ok((rows, inlet.keep(Kept::all(&select(&batch, &route.columns)?))?.batch));
+    unseen(runner.store, &route.source, &Log::new(runner.store, &route.source), 0)?.into_iter().map(kept).collect()
+}
+
 /// The entities with the least hashes, and whether there are others. Those of rows that have been replaced count too.
 fn choose(
     runner: &Runner,
@@ -163,7 +165,7 @@ fn choose(
     let (reader, pieces) = (&group.reader, runner.store.ledger(&wanted.definition.from.value)?.pieces(&ALL_ROWS));
     runner.store.scan(&pieces, &reader.placing(), |_, batch| consider(reader.places(&batch)?))?;
     for (route, (_, batch)) in group.route.iter().flat_map(|route| pushes.iter().map(move |record| (route, record))) {
-        consider(reader.places(&route.through(Kept::all(&select(batch, &route.columns)?), false)?.batch)?)?;
+        consider(route.events(reader, Kept::all(batch), false)?)?;
     }
     let chosen = chosen.into_inner();
     let is_sample = chosen.len() > most;
@@ -194,14 +196,12 @@ fn questions(group: &Group, chosen: &[Chosen], horizon: Instant, now: Instant) -
 /// All the source's rows as the next run will hold them, and the ranks of their deliveries.
 fn upserted(runner: &Runner, route: &Route, pushes: &[Record]) -> Result<(Vec<Piece>, Vec<u32>)> {
     let (ledger, columns) = (runner.store.ledger(&route.source)?, with_origin(&route.columns));
-    let (inlet, mut ranks) =
-        (Inlet::new(runner, runner.project.asset(&route.source)?, &route.columns)?, ledger.ranks());
+    let mut ranks = ledger.ranks();
     let (mut batches, last): (Vec<RecordBatch>, _) =
         (runner.store.read(&ledger.pieces(&ALL_ROWS), &columns)?, ranks.len() as u32);
     ranks.push(last);
     for (rows, batch) in pushes {
-        let kept = inlet.keep(Kept::all(&select(batch, &route.columns)?))?.batch;
-        batches.extend(numbered(vec![kept], &schema_of(&columns), origin(last, rows.start))?);
+        batches.extend(numbered(vec![batch.clone()], &schema_of(&columns), origin(last, rows.start))?);
     }
     let Rule { key, order_by, keep_first, .. } = &route.rule;
     let rule = Rule { key: key.clone(), order_by: order_by.clone(), keep_first: *keep_first, ranks };
