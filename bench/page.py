@@ -120,6 +120,8 @@ def load(browser: Browser, url: str, screen: str) -> float:
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
         page = context.new_page()
         page.add_init_script(WATCH % json.dumps(sign))
+        # A new tab's process is still starting, which is no cost of the page's.
+        page.wait_for_timeout(500)
         page.goto(f"{url}/#/{path}")
         page.wait_for_selector(sign)
         return float(page.evaluate("window.shown"))

@@ -223,8 +223,10 @@ def test_private_values_never_leave_the_server(shop, serve):
     assert SECRET not in said()
 
     # The published rows still hold what they were made from, though the step no longer reads it.
-    shop.write("assets/contacts.sql", "select 1 as contact")
+    shop.write("assets/contacts.sql", "/*---\nchecks: [count(*) > 1]\n---*/\nselect 'nobody' as contact")
     assert SECRET not in said()
+    shop.tidegate("run", status=1)
+    assert site.ask("assets/contacts/stop")["batches"] and SECRET not in said()
 
 
 def test_a_column_is_hidden_as_soon_as_it_is_marked(project, serve):

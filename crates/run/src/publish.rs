@@ -80,6 +80,7 @@ pub(crate) fn publish(
         .filter_map(|name| crate::job::column(&ledger.columns, name))
         .map(|key| key.name.clone())
         .collect();
+    ledger.notes.private.clone_from(gate.private);
     gate.watch.save(stage, &mut ledger)?;
     let (version, stopped) = (job.head.version + u64::from(is_changed), !gate.stopped.is_empty());
     let head = Head {

@@ -231,6 +231,9 @@ pub struct Notes {
     /// For each column, the input columns that it is made from, as `ASSET` and column.
     #[serde(skip_serializing_if = "is_default")]
     pub lineage: BTreeMap<String, BTreeSet<(String, String)>>,
+    /// The columns that were private when its rows were published, whatever the project has become since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub private: BTreeSet<String>,
     /// The shares of a step's rows that are watched over runs.
     #[serde(skip_serializing_if = "is_default")]
     pub shares: BTreeMap<String, Share>,

@@ -12,20 +12,26 @@ import { Overview } from "./screens/overview.js";
 import { Run } from "./screens/run.js";
 import { Runs } from "./screens/runs.js";
 
-const SECTIONS = [["", "Overview"], ["assets", "Assets"], ["runs", "Runs"], ["models", "Models"]];
+const SECTIONS = [
+  ["", "Overview"],
+  ["assets", "Assets"],
+  ["runs", "Runs"],
+  ["models", "Models"],
+];
 
 function Screen({ path: [section = "", name, tab], query }) {
   const [crash] = useErrorBoundary(console.error);
   if (crash) return html`<div class="page"><${Failure} error=${crash} /></div>`;
+  const asset = html`<${Asset} section=${section} name=${name} tab=${tab} query=${query} />`;
   switch (section) {
     case "":
       return html`<${Overview} query=${query} />`;
     case "assets":
-      return name ? html`<${Asset} name=${name} tab=${tab} query=${query} />` : html`<${Assets} query=${query} />`;
+      return name ? asset : html`<${Assets} query=${query} />`;
     case "runs":
-      return name ? html`<${Run} number=${name} />` : html`<${Runs} query=${query} />`;
+      return name ? html`<${Run} number=${name} query=${query} />` : html`<${Runs} query=${query} />`;
     case "models":
-      return html`<${Models} />`;
+      return name ? asset : html`<${Models} />`;
     default:
       return html`<${Empty} title="There is no such page"><a href=${link([])}>Go to the overview</a><//>`;
   }
@@ -42,11 +48,13 @@ function Bar({ pulse, path }) {
     </a>
     <nav aria-label="Sections">${SECTIONS.map(tab)}</nav>
     ${pulse?.going && html`<${Going} going=${pulse.going} />`}
-    ${pulse?.instances.length > 1 &&
-    html`<label class="inline">
+    ${
+      pulse?.instances.length > 1 &&
+      html`<label class="inline">
       <span class="quiet">Instance</span>
       <select value=${pulse.instance} onChange=${choose}>${pulse.instances.map((name) => html`<option>${name}</option>`)}</select>
-    </label>`}
+    </label>`
+    }
   </header>`;
 }
 
@@ -79,11 +87,14 @@ function App() {
     ${pulse && error && html`<div class="banner failed" role="alert"><${Sentence} text=${error.message} /></div>`}
     ${pulse?.problems.length > 0 && html`<${Problems} problems=${pulse.problems} />`}
     <main>
-      ${pulse
-        ? html`<${Pulse.Provider} value=${pulse}>
+      ${
+        pulse
+          ? html`<${Pulse.Provider} value=${pulse}>
             <${Screen} key=${[pulse.instance, path[0], path[1]].join()} path=${path} query=${query} />
           <//>`
-        : error && html`<div class="page"><${Failure} error=${error} /><a href="#/">Go to the first instance</a></div>`}
+          : error &&
+            html`<div class="page"><${Failure} error=${error} /><a href="#/">Go to the first instance</a></div>`
+      }
     </main>
   `;
 }

@@ -22,7 +22,12 @@ pub(crate) fn router() -> Router {
     Router::new().route("/", get(async || index())).route("/page/{edition}/{*path}", get(async |path| file(path)))
 }
 
-pub(crate) fn text(path: &str) -> &'static str {
+/// The styles that the page and the report share, and then `more`.
+pub(crate) fn styles(more: &[&str]) -> String {
+    ["style/theme.css", "style/parts.css", "style/charts.css"].iter().chain(more).map(|path| text(path)).collect()
+}
+
+fn text(path: &str) -> &'static str {
     PAGE.get_file(path).and_then(File::contents_utf8).unwrap_or_default()
 }
 
@@ -31,18 +36,19 @@ fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
 }
 
 fn index() -> Response {
-    // The import map is the one script that cannot be a file.
+    // The import map cannot be a file, and the styles are inline to save their requests.
     let nonce = uuid::Uuid::new_v4().simple().to_string();
     let policy = format!(
-        "default-src 'none'; script-src 'self' 'nonce-{nonce}'; style-src 'self'; font-src 'self'; img-src 'self'; \
-         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+        "default-src 'none'; script-src 'self' 'nonce-{nonce}'; style-src 'nonce-{nonce}'; font-src 'self'; \
+         img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
          require-trusted-types-for 'script'"
     );
     // Otherwise each module would be asked for only once the one that imports it had arrived.
     let modules = files(&PAGE).into_iter().map(|file| file.path().to_string_lossy().replace('\\', "/"));
     let preloads = modules.filter(|path| path.ends_with("js"));
     let preloads: String = preloads.map(|path| format!("<link rel=\"modulepreload\" href=\"$PAGE/{path}\">")).collect();
-    let html = text("index.html").replace("<!-- modules -->", &preloads);
+    let styles = styles(&["vendor/uplot/uPlot.min.css", "style/shell.css", "style/graph.css"]);
+    let html = text("index.html").replace("<!-- modules -->", &preloads).replace("/* styles */", &styles);
     let html = html.replace("$PAGE", &format!("./page/{}", *EDITION)).replace("$NONCE", &nonce);
     let headers = [
         (CONTENT_SECURITY_POLICY, policy.as_str()),
@@ -56,7 +62,6 @@ fn index() -> Response {
 fn file(Path((edition, path)): Path<(String, String)>) -> Response {
     let kind = match path.rsplit('.').next() {
         Some("js" | "mjs") => "text/javascript; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
         Some("woff2") => "font/woff2",
         _ => "text/plain; charset=utf-8",

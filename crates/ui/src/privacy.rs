@@ -76,8 +76,8 @@ impl View {
     /// Of the published rows.
     pub fn private(&self, name: &str) -> Result<BTreeSet<String>> {
         let now = self.project.assets.get(name).map(|asset| private_columns(&self.project, &self.store, asset));
-        let then = self.index.latest(&self.store)?.remove(name).map(|latest| latest.private);
-        Ok(now.transpose()?.into_iter().chain(then).flatten().collect())
+        let then = &self.store.ledger(name)?.notes.private;
+        Ok(&now.transpose()?.unwrap_or_default() | then)
     }
 
     /// The first rows of a holding, as text.

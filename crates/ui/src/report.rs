@@ -16,7 +16,6 @@ use crate::files;
 use crate::privacy::Private;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
-const STYLES: [&str; 4] = ["style/theme.css", "style/parts.css", "style/charts.css", "style/report.css"];
 
 /// `project` must have its assets, which say what is private.
 pub fn report(project: &Project, store: &Store, past: &Past) -> Result<String> {
@@ -41,7 +40,7 @@ pub fn report(project: &Project, store: &Store, past: &Past) -> Result<String> {
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "Run " (run) " " (status) " · " (name) }
-                style { @for path in STYLES { (PreEscaped(files::text(path))) } }
+                style { (PreEscaped(files::styles(&["style/report.css"]))) }
             }
             body { main.page {
                 header.heading { h1 { "Run " (run) } (badge(&status)) span.quiet { (name) " · " (store.instance()) } }
@@ -151,7 +150,7 @@ fn distribution(Distribution { column, missing, shape }: &Distribution) -> Marku
             },
             None => {}
         }
-        (pair("(missing)", missing))
+        @if *missing != [0.0; 2] { (pair("(missing)", missing)) }
     } }
 }
 
@@ -198,7 +197,7 @@ fn timeline(builds: &[Build]) -> Markup {
                 td.number { (build.rows.map(number).unwrap_or_default()) }
                 td.wraps {
                     @let dropped = build.dropped.iter().map(|(reason, rows)| format!("{} {reason}", number(*rows)));
-                    @let metrics = build.metrics.iter().map(|(name, value)| format!("{name} {value:.3}"));
+                    @let metrics = build.metrics.iter().filter(|_| build.attempts > 0).map(|(name, value)| format!("{name} {value:.3}"));
                     @let told = [build.why.clone()].into_iter().chain(dropped).chain(metrics).chain(build.promotion.clone());
                     (sentence(&told.chain(build.notices.clone()).filter(|told| !told.is_empty()).join("; ")))
                 }

@@ -77,7 +77,11 @@ impl Site {
             Some(view) => self.loaded(View { files, ..view }),
             None => self.loaded(self.first(name, files)?),
         };
-        if !view.store.is_current()? || written(&view.store) != view.written {
+        let is_replaced = written(&view.store) != view.written;
+        if is_replaced {
+            view.index = Arc::default();
+        }
+        if is_replaced || !view.store.is_current()? {
             view.store = Arc::new(view.store.sibling(name)?);
             view.written = written(&view.store);
         }
@@ -85,9 +89,15 @@ impl Site {
         Ok(kept.insert(view).clone())
     }
 
-    pub(crate) fn with_runner<T>(&self, project: &Project, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
+    pub(crate) fn with_runner<T>(
+        &self,
+        project: &Project,
+        store: &Store,
+        work: impl FnOnce(&Runner) -> tidegate_run::Result<T>,
+    ) -> Result<T> {
         let (engine, python) = (&*(self.engine)(project), &Workers::new(&project.root));
-        work(&Runner { project, store, engine, python, observer: &(), cancel: Cancel::default(), as_of: store.now() })
+        let as_of = tidegate_run::instance::fixed_time(project, store, false)?.unwrap_or_else(|| store.now());
+        Ok(work(&Runner { project, store, engine, python, observer: &(), cancel: Cancel::default(), as_of })?)
     }
 
     fn choices(&self, instance: &str) -> Choices {

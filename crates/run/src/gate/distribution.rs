@@ -18,6 +18,8 @@ use crate::Result;
 
 const BINS: usize = 40;
 const CATEGORIES: usize = 10;
+/// In milliseconds.
+const DAY: f64 = 86_400_000.0;
 
 /// Each pair is the batch's and then the baseline's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,9 +56,10 @@ impl Distribution {
             _ if is_private => None,
             Type::Text | Type::Bool => categories(sides)?,
             kind if kind.is_time() => {
-                let micros = |side| cast(&cast(side, &Type::Timestamp.arrow())?, &DataType::Int64);
-                let millis = |side| Ok::<_, crate::Error>(numbers(&micros(side)?)?.iter().map(|at| at / 1e3).collect());
-                bins([millis(sides[0])?, millis(sides[1])?], kind)
+                let unit = if *kind == Type::Date { DAY } else { 1e-3 };
+                let counts = |side| numbers(&cast(side, &DataType::Int64)?);
+                let counts = [counts(sides[0])?, counts(sides[1])?];
+                bins(counts.map(|side| side.iter().map(|count| count * unit).collect()), kind)
             }
             kind if kind.is_number() => {
                 let values = [numbers(sides[0])?, numbers(sides[1])?];
@@ -95,7 +98,7 @@ fn bins(sides: [Vec<f64>; 2], kind: &Type) -> Option<Shape> {
     // Bins that held unequal numbers of whole steps would make smooth data look like a comb.
     let step = match kind {
         Type::Int => Some(1.0),
-        Type::Date => Some(86_400_000.0),
+        Type::Date => Some(DAY),
         _ => None,
     };
     let edges: Vec<f64> = match (scale, step) {
@@ -121,7 +124,9 @@ fn categories(sides: [&ArrayRef; 2]) -> Result<Option<Shape>> {
     let texts = [cast(sides[0], &DataType::Utf8)?, cast(sides[1], &DataType::Utf8)?];
     let (mut counts, mut totals) = (BTreeMap::<&str, [usize; 2]>::new(), [0; 2]);
     for (side, texts) in texts.iter().enumerate() {
-        for text in texts.as_string::<i32>().iter().flatten() {
+        let present = present(sides[side]);
+        for row in (0..texts.len()).filter(|row| present.as_ref().is_none_or(|present| present.is_valid(*row))) {
+            let text = texts.as_string::<i32>().value(row);
             counts.entry(text).or_default()[side] += 1;
             totals[side] += 1;
         }

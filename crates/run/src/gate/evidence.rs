@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tidegate_core::schema_of;
+use tidegate_core::{Column, schema_of};
 use tidegate_project::{Asset, Project};
-use tidegate_store::{Attached, Holding, Ledger, Piece, Stage, Store, totals};
+use tidegate_store::{Attached, Holding, Ledger, Piece, Stage, Stopped, Store, totals};
 
 use super::Gate;
 use super::distribution::Distribution;
@@ -56,59 +57,68 @@ impl Gate<'_> {
             ledger.attachments.remove(&Attached::Evidence);
             return Ok(());
         }
-        let (stored, mut private) = (self.job.ledger()?, self.private.clone());
+        let stored = self.job.ledger()?;
+        let mut private = self.private | &stored.notes.private;
         // A column that nobody expected could be a private one under a new name.
         let is_known = |name: &String| {
             stored.columns.iter().any(|column| column.name == *name) || self.job.asset.contract.facts(name).is_some()
         };
-        if !private.is_empty() && !stored.columns.is_empty() {
+        if self.job.asset.reads_outside() && !private.is_empty() && !stored.columns.is_empty() {
             private.extend(self.columns.iter().map(|column| column.name.clone()).filter(|name| !is_known(name)));
         }
-        let published = stored.pieces(&[Holding::Table]);
-        let compare =
-            |stopped: &tidegate_store::Stopped| self.compare(&stopped.batch, &published, &private).transpose();
-        let batches = self.stopped.iter().take(BATCHES).filter_map(compare).try_collect()?;
+        let batches = match self.compare(&stored, &private) {
+            // The verdict stands without its pictures, as when the texts are too long to hold together.
+            Err(Error::Compute { .. }) => vec![],
+            other => other?,
+        };
         let evidence = Evidence { batches, private, lineage: self.lineage.clone() };
         Ok(stage.attach(ledger, Attached::Evidence, &serde_json::to_vec(&evidence).map_err(Error::compute)?)?)
     }
 
-    fn compare(&self, label: &str, published: &[Piece], private: &BTreeSet<String>) -> Result<Option<Compared>> {
+    fn compare(&self, stored: &Ledger, private: &BTreeSet<String>) -> Result<Vec<Compared>> {
         // A check of the whole table stops all that the run brought.
-        let is_whole = self.judged.iter().all(|(judged, _)| judged != label);
-        let is_passed = |label: &String| self.stopped.iter().all(|stopped| stopped.batch != *label);
-        let pieces = |wanted: &dyn Fn(&String) -> bool| {
+        let is_whole = |label: &str| self.judged.iter().all(|(judged, _)| judged != label);
+        let stopped: BTreeSet<&str> = self.stopped.iter().map(|stopped| stopped.batch.as_str()).collect();
+        let pieces = |wanted: &dyn Fn(&str) -> bool| {
             self.judged.iter().filter(|(label, _)| wanted(label)).flat_map(|(_, pieces)| pieces.clone()).collect_vec()
         };
-        let batch = pieces(&|judged| is_whole || judged == label);
-        if totals(&batch).0 == 0 {
-            return Ok(None);
+        let batches = self.stopped.iter().take(BATCHES).map(|Stopped { batch, .. }| {
+            let is_whole = is_whole(batch);
+            (batch, pieces(&|judged| is_whole || judged == batch))
+        });
+        let batches = batches.filter(|(_, pieces)| totals(pieces).0 > 0).collect_vec();
+        if batches.is_empty() {
+            return Ok(vec![]);
         }
-        let mut earlier = [published, &pieces(&|judged| !is_whole && is_passed(judged))].concat();
+
+        let mut earlier = stored.pieces(&[Holding::Table]);
+        if !batches.iter().any(|(label, _)| is_whole(label)) {
+            earlier.extend(pieces(&|judged| !stopped.contains(judged)));
+        }
         let lots = earlier.chunk_by(|one, other| one.segment.lot == other.segment.lot).rev();
         let kept: usize = lots.take(self.watch.remembered().unwrap_or(EARLIER)).map(<[Piece]>::len).sum();
-        earlier.drain(..earlier.len() - kept);
-
-        let now = self.sample(&batch)?;
-        let before = match self.sample(&earlier) {
+        let earlier = &earlier[earlier.len() - kept..];
+        let (before, earlier_rows) = match self.sample(earlier) {
             // Rows of another type are nothing to compare with.
-            Err(Error::Store(tidegate_store::Error::Misfit { .. })) => {
-                earlier.clear();
-                now.slice(0, 0)
-            }
-            other => other?,
+            Err(Error::Store(tidegate_store::Error::Misfit { .. })) => (self.sample(&[])?, 0),
+            other => (other?, totals(earlier).0),
         };
-        let column = |(place, column): (usize, &tidegate_core::Column)| {
-            Distribution::of(column, private.contains(&column.name), [now.column(place), before.column(place)])
+        let compare = |(label, pieces): (&String, Vec<Piece>)| {
+            let now = self.sample(&pieces)?;
+            let column = |(place, column): (usize, &Column)| {
+                Distribution::of(column, private.contains(&column.name), [now.column(place), before.column(place)])
+            };
+            let columns = self.columns.par_iter().enumerate().map(column).collect::<Result<_>>()?;
+            Ok(Compared { batch: label.clone(), rows: [totals(&pieces).0, earlier_rows], columns })
         };
-        let columns = self.columns.iter().enumerate().map(column).try_collect()?;
-        Ok(Some(Compared { batch: label.to_owned(), rows: [totals(&batch).0, totals(&earlier).0], columns }))
+        batches.into_iter().map(compare).collect()
     }
 
     /// About [`SAMPLE`] rows. They are scattered, since every nth could fall in step with a pattern in the rows.
     fn sample(&self, pieces: &[Piece]) -> Result<RecordBatch> {
-        let share = SAMPLE as f64 / totals(pieces).0 as f64;
+        let (share, cancel) = (SAMPLE as f64 / totals(pieces).0 as f64, &self.job.cancel);
         let taken = self.job.store.scan(pieces, self.columns, |_, batch| {
-            self.job.cancel.check()?;
+            cancel.check()?;
             let is_taken = |row: &u32| (f64::from(*row) * std::f64::consts::GOLDEN_RATIO).fract() < share;
             let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).filter(is_taken));
             Ok::<_, Error>(take_record_batch(&batch, &rows)?)

@@ -7,7 +7,14 @@ import uPlot from "../vendor/uplot/uPlot.esm.js";
 
 const HEIGHT = 150;
 const TONES = ["--accent", "--amber", "--violet", "--green", "--pink", "--quiet"];
-const MARKS = { fail: "--red", stopped: "--red", failed: "--red", notice: "--amber", accepted: "--amber", champion: "--violet" };
+const MARKS = {
+  fail: "--red",
+  stopped: "--red",
+  failed: "--red",
+  notice: "--amber",
+  accepted: "--amber",
+  champion: "--violet",
+};
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 /**
@@ -23,12 +30,14 @@ export function Series({ title, steps, lines, band, guides = [], format = number
       plot?.destroy();
       plot = chart(holder.current, { steps, lines, band, guides, tick, fromZero, onHover: setHovered });
     };
-    // Only charts that come into view are drawn, which an asset with a hundred checks needs.
-    const seen = new IntersectionObserver((all) => all.some((one) => one.isIntersecting) && !plot && draw(), { rootMargin: "200px" });
+    // An asset may have a hundred charts, so those out of view are drawn later.
+    const later = setTimeout(() => plot || draw(), 600);
+    const seen = new IntersectionObserver((all) => all.some((one) => one.isIntersecting) && !plot && draw());
     const resized = new ResizeObserver(() => plot?.setSize({ width: holder.current.clientWidth, height: HEIGHT }));
     [seen, resized].forEach((observer) => observer.observe(holder.current));
     dark.addEventListener("change", draw);
     return () => {
+      clearTimeout(later);
       [seen, resized].forEach((observer) => observer.disconnect());
       dark.removeEventListener("change", draw);
       plot?.destroy();
@@ -37,7 +46,8 @@ export function Series({ title, steps, lines, band, guides = [], format = number
 
   const place = hovered != null && hovered < steps.length ? hovered : steps.length - 1;
   const shown = ({ values }) => (values[place] == null ? "–" : format(values[place]));
-  const key = (line, at) => html`<span style=${{ "--tone": `var(${TONES[at % TONES.length]})` }}>${line.label} <b>${shown(line)}</b></span>`;
+  const key = (line, at) =>
+    html`<span style=${{ "--tone": `var(${TONES[at % TONES.length]})` }}>${line.label} <b>${shown(line)}</b></span>`;
   return html`<figure class="card series">
     <figcaption>
       <h3>${title}</h3>
@@ -53,7 +63,8 @@ function chart(holder, { steps, lines, band, guides, tick, fromZero, onHover }) 
   const tone = (name) => style.getPropertyValue(name);
   const axis = { stroke: tone("--quiet"), font: `11px ${style.fontFamily}`, ticks: { show: false } };
   const span = Math.abs(millis(steps.at(-1).at) - millis(steps[0].at)) / 86_400_000;
-  const label = (step) => step && (step.tick ?? when(step.at, span > 2 ? "day" : "clock"));
+  const label = (step) => step && (step.tick ?? when(step.at, span > 0.9 ? "day" : "clock"));
+  const unrepeated = (text, at, all) => (text === all[at - 1] ? null : text);
   const unseen = [...(band ?? []), ...guides].filter((values) => values?.some((value) => value != null));
   const range = (_, low, high) => {
     if (low == null) return [0, 1];
@@ -73,8 +84,22 @@ function chart(holder, { steps, lines, band, guides, tick, fromZero, onHover }) 
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     scales: { x: { time: false, range: [-0.5, steps.length - 0.5] }, y: { range } },
     axes: [
-      { ...axis, size: 22, gap: 4, space: 64, grid: { show: false }, incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500], values: (_, places) => places.map((place) => label(steps[place])) },
-      { ...axis, size: 56, space: 28, grid: { stroke: tone("--line"), width: 1 }, values: (_, values) => values.map((value) => tick(value)) },
+      {
+        ...axis,
+        size: 22,
+        gap: 4,
+        space: 64,
+        grid: { show: false },
+        incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500],
+        values: (_, places) => places.map((place) => label(steps[place])).map(unrepeated),
+      },
+      {
+        ...axis,
+        size: 56,
+        space: 28,
+        grid: { stroke: tone("--line"), width: 1 },
+        values: (_, values) => values.map((value) => tick(value)),
+      },
     ],
     // The bounds are series only so that the scale makes room for them.
     series: [{}, ...lines.map(line), ...unseen.map(() => ({ paths: () => null, points: { show: false } }))],
@@ -120,11 +145,24 @@ function drawMarks(plot, { steps, values, tone }) {
   ctx.save();
   steps.forEach(({ mark }, place) => {
     if (!MARKS[mark]) return;
-    const [x, y] = [plot.valToPos(place, "x", true), values[place] == null ? bbox.top : plot.valToPos(values[place], "y", true)];
+    const [x, y] = [
+      plot.valToPos(place, "x", true),
+      values[place] == null ? bbox.top : plot.valToPos(values[place], "y", true),
+    ];
     const isFailure = MARKS[mark] === "--red";
-    Object.assign(ctx, { strokeStyle: tone(MARKS[mark]), fillStyle: tone(isFailure ? "--red" : "--card"), lineWidth: size / 3 });
+    Object.assign(ctx, {
+      strokeStyle: tone(MARKS[mark]),
+      fillStyle: tone(isFailure ? "--red" : "--card"),
+      lineWidth: size / 3,
+    });
     ctx.beginPath();
-    if (isFailure) [[0, -1], [1, 0], [0, 1], [-1, 0]].forEach(([right, down]) => ctx.lineTo(x + right * size, y + down * size));
+    if (isFailure)
+      [
+        [0, -1],
+        [1, 0],
+        [0, 1],
+        [-1, 0],
+      ].forEach(([right, down]) => ctx.lineTo(x + right * size, y + down * size));
     else ctx.arc(x, y, size * 0.8, 0, 2 * Math.PI);
     ctx.closePath();
     ctx.fill();

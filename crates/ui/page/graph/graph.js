@@ -5,7 +5,6 @@ import { compact } from "../lib/format.js";
 import { html, useContext, useMemo, useState } from "../lib/html.js";
 import { Icon } from "../lib/icons.js";
 import { word } from "../lib/parts.js";
-import { go, link } from "../lib/route.js";
 import { layout, reach, relatives } from "./layout.js";
 import { Viewport } from "./viewport.js";
 
@@ -19,7 +18,15 @@ export function Graph({ assets, stale, chosen, address, isLit }) {
   const [entered, setEntered] = useState();
   const { nodes, edges, size, isDense } = drawing;
 
-  const paths = (test) => edges.filter(test).map((edge) => edge.path).join("");
+  const lines = (
+    kind,
+    test,
+  ) => html`<svg class="edges ${kind}" width=${drawing.width} height=${drawing.height} aria-hidden="true">
+    <path d=${edges
+      .filter(test)
+      .map((edge) => edge.path)
+      .join("")} stroke-width=${isDense && kind !== "marked" ? 1 : 1.5} />
+  </svg>`;
   const isMarked = ({ from, to }) => lineage && lineage.has(from) && lineage.has(to);
   // The graph is one stop for the Tab key; the arrow keys move within it.
   const entry = [entered, chosen, assets[0]?.name].find((name) => nodes.has(name));
@@ -51,19 +58,15 @@ export function Graph({ assets, stale, chosen, address, isLit }) {
       aria-current=${name === chosen ? "true" : null}
       tabindex=${name === entry ? 0 : -1}
       style=${{ left: `${x}px`, top: `${y}px`, width: `${size.width}px`, height: `${size.height}px` }}
-      onDblClick=${() => go(link(["assets", name]))}
     >
-      <${Icon} state=${state} /><b>${name}</b>
+      ${(!isDense || state !== "published") && html`<${Icon} state=${state} />`}<b>${name}</b>
       ${!isDense && html`<small><span>${kind.replace("table of ", "")}</span>${detail(asset, state, going)}</small>`}
     </a>`;
   };
 
   const focus = nodes.get(chosen) ?? (!isDense && nodes.get(assets.find(({ state }) => state === "stopped")?.name));
   return html`<${Viewport} drawing=${drawing} centre=${focus && { x: focus.x + size.width / 2, y: focus.y }}>
-    <svg class="edges ${isDense ? "dense" : ""}" width=${drawing.width} height=${drawing.height} aria-hidden="true">
-      <path d=${paths((edge) => !isMarked(edge))} />
-      <path class="marked" d=${paths(isMarked)} />
-    </svg>
+    ${lines(lineage ? "faded" : "", (edge) => !isMarked(edge))}${lineage && lines("marked", isMarked)}
     <div class=${isDense ? "nodes dense" : "nodes"} role="group" aria-label="Asset graph" onKeyDown=${step}>
       ${assets.map(node)}
     </div>
@@ -73,5 +76,5 @@ export function Graph({ assets, stale, chosen, address, isLit }) {
 function detail({ name, version, rows, champion }, state, going) {
   const read = state === "running" && going.assets[name].rows;
   if (state !== "published") return html`<em>${word(state)}${read ? `, ${compact(read)} rows` : ""}</em>`;
-  return html`<span>${champion ? `v${champion} serves` : `v${version}`}${rows != null && ` · ${compact(rows)} rows`}</span>`;
+  return html`<span>${champion ? `v${champion} serves` : `v${version}`}${rows != null && ` · ${compact(rows)} ${rows === 1 ? "row" : "rows"}`}</span>`;
 }

@@ -5,7 +5,6 @@ import dagre from "../vendor/dagre/dagre.esm.js";
 /** Dagre routes edges well, but needs a second for 500 nodes. Above this many, they are set in plain columns. */
 const ROUTED = 40;
 const CARD = { width: 212, height: 54 };
-const CHIP = { width: 188, height: 26 };
 const MARGIN = 28;
 
 /** For each name, the assets that it reads and those that read it. */
@@ -25,7 +24,9 @@ export function reach(family, name, depth = Infinity, ways = ["upstream", "downs
   const along = (way) => {
     const found = new Set([name]);
     for (let step = 0, edge = [name]; step < depth && edge.length; step++) {
-      edge = edge.flatMap((near) => family.get(near)?.[way] ?? []).filter((next) => !found.has(next) && found.add(next));
+      edge = edge
+        .flatMap((near) => family.get(near)?.[way] ?? [])
+        .filter((next) => !found.has(next) && found.add(next));
     }
     return [...found];
   };
@@ -36,16 +37,27 @@ export function reach(family, name, depth = Infinity, ways = ["upstream", "downs
 export function layout(assets) {
   const family = relatives(assets);
   const isDense = assets.length > ROUTED;
-  const { nodes, bends } = isDense ? inColumns(family) : routed(family);
-  const size = isDense ? CHIP : CARD;
+  const longest = Math.max(...assets.map(({ name }) => name.length));
+  const size = isDense ? { width: Math.min(220, 42 + 7.5 * longest), height: 24 } : CARD;
+  const { nodes, bends } = isDense ? inColumns(family, size) : routed(family);
   const edge = (from, to) => {
     const [start, end] = [nodes.get(from), nodes.get(to)];
-    const ends = [{ x: start.x + size.width, y: start.y + size.height / 2 }, { x: end.x, y: end.y + size.height / 2 }];
+    const ends = [
+      { x: start.x + size.width, y: start.y + size.height / 2 },
+      { x: end.x, y: end.y + size.height / 2 },
+    ];
     return { from, to, path: curve([ends[0], ...bends(from, to), ends[1]]) };
   };
   const edges = [...family].flatMap(([name, { upstream }]) => upstream.map((input) => edge(input, name)));
   const most = (axis) => Math.max(0, ...[...nodes.values()].map((node) => node[axis]));
-  return { nodes, edges, size, isDense, width: most("x") + size.width + MARGIN, height: most("y") + size.height + MARGIN };
+  return {
+    nodes,
+    edges,
+    size,
+    isDense,
+    width: most("x") + size.width + MARGIN,
+    height: most("y") + size.height + MARGIN,
+  };
 }
 
 function routed(family) {
@@ -58,15 +70,23 @@ function routed(family) {
   dagre.layout(graph);
   const corner = ({ x, y }) => ({ x: x - CARD.width / 2, y: y - CARD.height / 2 });
   // Its points lie alternately between two columns and within one. An edge goes straight through each of the latter.
-  const through = ({ x, y }) => [{ x: x - CARD.width / 2, y }, { x: x + CARD.width / 2, y }];
+  const through = ({ x, y }) => [
+    { x: x - CARD.width / 2, y },
+    { x: x + CARD.width / 2, y },
+  ];
   return {
     nodes: new Map([...family.keys()].map((name) => [name, corner(graph.node(id(name)))])),
-    bends: (from, to) => graph.edge(id(from), id(to)).points.slice(1, -1).filter((_, place) => place % 2).flatMap(through),
+    bends: (from, to) =>
+      graph
+        .edge(id(from), id(to))
+        .points.slice(1, -1)
+        .filter((_, place) => place % 2)
+        .flatMap(through),
   };
 }
 
 /** A column for each depth, in which a node lies near its inputs. A column that would be too tall is folded. */
-function inColumns(family) {
+function inColumns(family, size) {
   const depths = new Map();
   const depth = (name) => {
     if (!depths.has(name)) {
@@ -79,8 +99,8 @@ function inColumns(family) {
   const layers = [];
   family.forEach((_, name) => (layers[depth(name)] ??= []).push(name));
 
-  const [nodes, pitch] = [new Map(), CHIP.height + 6];
-  const tallest = Math.min(Math.ceil(2.2 * Math.sqrt(family.size)), Math.max(...layers.flatMap((layer) => layer.length)));
+  const [nodes, pitch] = [new Map(), size.height + 4];
+  const tallest = Math.min(Math.ceil(2 * Math.sqrt(family.size)), Math.max(...layers.flatMap((layer) => layer.length)));
   const level = (name) => {
     const levels = family.get(name).upstream.map((input) => nodes.get(input)?.y ?? 0);
     return levels.reduce((sum, y) => sum + y, 0) / (levels.length || 1);
@@ -89,9 +109,9 @@ function inColumns(family) {
   layers.forEach((layer) => {
     const folds = Math.ceil(layer.length / tallest);
     const top = MARGIN + ((tallest - Math.ceil(layer.length / folds)) * pitch) / 2;
-    const place = (name, at) => ({ x: x + (at % folds) * (CHIP.width + 8), y: top + Math.floor(at / folds) * pitch });
+    const place = (name, at) => ({ x: x + (at % folds) * (size.width + 8), y: top + Math.floor(at / folds) * pitch });
     layer.sort((one, other) => level(one) - level(other)).forEach((name, at) => nodes.set(name, place(name, at)));
-    x += folds * (CHIP.width + 8) + 56;
+    x += folds * (size.width + 8) + 56;
   });
   return { nodes, bends: () => [] };
 }

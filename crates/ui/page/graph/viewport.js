@@ -8,7 +8,8 @@ const [LEAST, READABLE, MOST] = [0.15, 0.8, 1.6];
 export function Viewport({ drawing, centre, children }) {
   const [frame, anchor] = [useRef(), useRef()];
   const [zoom, setZoom] = useState(1);
-  const fitting = () => Math.min(1, frame.current.clientWidth / drawing.width, frame.current.clientHeight / drawing.height);
+  const fitting = () =>
+    Math.min(1, frame.current.clientWidth / drawing.width, frame.current.clientHeight / drawing.height);
 
   /** Keeps the point under `at`, by default the middle of the frame, where it is. */
   const zoomTo = (wanted, at) => {
@@ -40,7 +41,8 @@ export function Viewport({ drawing, centre, children }) {
     if (event.pointerType === "mouse" && !event.target.closest("a")) frame.current.setPointerCapture(event.pointerId);
   };
   const drag = ({ pointerId, pointerType, movementX, movementY }) => {
-    if (pointerType === "mouse" && frame.current.hasPointerCapture(pointerId)) frame.current.scrollBy(-movementX, -movementY);
+    if (pointerType === "mouse" && frame.current.hasPointerCapture(pointerId))
+      frame.current.scrollBy(-movementX, -movementY);
   };
   const sized = (scale) => ({ width: `${drawing.width * scale}px`, height: `${drawing.height * scale}px` });
   return html`<div class="viewport">

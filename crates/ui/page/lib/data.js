@@ -26,7 +26,10 @@ export function usePulse(instance) {
     let [timer, last, isOver] = [];
     const take = async () => {
       if (!last || !document.hidden) {
-        const next = await ask(["pulse"], { instance }).then((pulse) => ({ pulse }), (error) => ({ error }));
+        const next = await ask(["pulse"], { instance }).then(
+          (pulse) => ({ pulse }),
+          (error) => ({ error }),
+        );
         if (isOver) return;
         if (next.pulse) setZone(next.pulse.zone);
         // While a run goes on its timeline grows, though nothing else has changed.
@@ -55,7 +58,10 @@ export function useData(path, query = {}) {
       request.isBusy = true;
       while (request.isDue && !request.isOver) {
         request.isDue = false;
-        const next = await ask(path, { ...query, instance }).then((data) => ({ data }), (error) => ({ error }));
+        const next = await ask(path, { ...query, instance }).then(
+          (data) => ({ data }),
+          (error) => ({ error }),
+        );
         if (!request.isOver) setState(next);
       }
       request.isBusy = false;

@@ -20,7 +20,8 @@ export const millis = (instant) => (typeof instant === "number" ? instant / 1000
 
 export function when(instant, form = "time") {
   forms[form] ??= new Intl.DateTimeFormat("en-GB", { ...FORMS[form], timeZone: zone });
-  return forms[form].format(millis(instant));
+  const date = new Date(millis(instant));
+  return isNaN(date) ? "out of range" : forms[form].format(date);
 }
 
 export const exactly = (instant) => `${when(instant)} ${zone}`;
@@ -41,7 +42,13 @@ export const metric = (value) => (Math.abs(value) < 100 ? value.toFixed(3) : num
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function duration(seconds) {
-  const [size, unit] = [[86_400 * 2, "d"], [3600 * 2, "h"], [120, "min"], [1, "s"]].find(([least]) => Math.abs(seconds) >= least) ?? [];
+  const [size, unit] =
+    [
+      [86_400 * 2, "d"],
+      [3600 * 2, "h"],
+      [120, "min"],
+      [1, "s"],
+    ].find(([least]) => Math.abs(seconds) >= least) ?? [];
   return unit ? `${compact(unit === "s" ? seconds : (seconds * 2) / size)} ${unit}` : `${compact(seconds * 1000)} ms`;
 }
 

@@ -1,7 +1,8 @@
 // The small pieces that screens are made of.
 
+import { Pulse } from "./data.js";
 import { ago, capital, exactly, number } from "./format.js";
-import { html, useState } from "./html.js";
+import { html, useContext, useState } from "./html.js";
 import { Icon } from "./icons.js";
 import { link, varied } from "./route.js";
 
@@ -16,6 +17,12 @@ export function Badge({ state }) {
 /** Tidegate's sentences put names between backquotes. */
 export function Sentence({ text }) {
   return (text ?? "").split("`").map((part, place) => (place % 2 ? html`<code>${part}</code>` : part));
+}
+
+/** A command to type, which names the instance unless it is the first. */
+export function Command({ text }) {
+  const { instance, instances } = useContext(Pulse);
+  return html`<code>tidegate ${text}${instance !== instances[0] && ` --instance ${instance}`}</code>`;
 }
 
 export const Time = ({ at }) => html`<time title=${exactly(at)}>${ago(at)}</time>`;
@@ -65,8 +72,11 @@ export function Table({ columns, rows, most = 50, isChosen }) {
         <tbody>${(isWhole ? rows : rows.slice(0, most)).map(row)}</tbody>
       </table>
     </div>
-    ${!isWhole && rows.length > most &&
-    html`<button class="more" onClick=${() => setWhole(true)}>Show all ${number(rows.length)}</button>`}`;
+    ${
+      !isWhole &&
+      rows.length > most &&
+      html`<button class="more" onClick=${() => setWhole(true)}>Show all ${number(rows.length)}</button>`
+    }`;
 }
 
 /** Links of which one is chosen. Each is `[label, changes to the address, whether it is chosen]`. */
@@ -107,5 +117,8 @@ export function Decisions({ reviews, showAsset }) {
     ["By", ({ who }) => who],
     ["When", ({ when }) => html`<${Time} at=${when} />`],
   ];
-  return reviews.length > 0 && html`<${Card} title="Decisions"><${Table} columns=${columns} rows=${reviews} most=${10} /><//>`;
+  return (
+    reviews.length > 0 &&
+    html`<${Card} title="Decisions"><${Table} columns=${columns} rows=${reviews} most=${10} /><//>`
+  );
 }

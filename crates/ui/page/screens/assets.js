@@ -13,7 +13,8 @@ export function Assets({ query }) {
   const words = (query.find ?? "").toLowerCase().split(" ");
   const state = (asset) => stateOf(asset, going, stale);
   const matches = (asset) => words.every((part) => `${asset.name} ${asset.kind} ${word(state(asset))}`.includes(part));
-  const order = (one, other) => FIRST.includes(other.state) - FIRST.includes(one.state) || (one.name < other.name ? -1 : 1);
+  const order = (one, other) =>
+    FIRST.includes(other.state) - FIRST.includes(one.state) || (one.name < other.name ? -1 : 1);
   const columns = [
     ["Asset", ({ name }) => html`<b><${AssetLink} name=${name} /></b>`, "wide"],
     ["State", (asset) => html`<${Badge} state=${state(asset)} />`],

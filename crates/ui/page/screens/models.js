@@ -5,6 +5,7 @@ import { metric } from "../lib/format.js";
 import { html, useContext } from "../lib/html.js";
 import { Icon } from "../lib/icons.js";
 import { AssetLink, Badge, Card, Empty, Table, Time, joined, loaded } from "../lib/parts.js";
+import { link } from "../lib/route.js";
 
 const ORDER = ["auc", "r2", "average_precision", "log_loss", "precision", "recall", "positive_share", "rmse", "mae"];
 
@@ -12,16 +13,25 @@ const ORDER = ["auc", "r2", "average_precision", "log_loss", "precision", "recal
 export const metricsOf = (scored) => ORDER.filter((name) => scored.some(({ metrics }) => name in metrics));
 
 export function Metric({ of: { metrics, spread }, name }) {
-  return metrics[name] != null && html`${metric(metrics[name])}${name in spread && html`<span class="quiet"> ± ${metric(spread[name])}</span>`}`;
+  return (
+    metrics[name] != null &&
+    html`${metric(metrics[name])}${name in spread && html`<span class="quiet"> ± ${metric(spread[name])}</span>`}`
+  );
 }
 
 export function Models() {
   const [all, { going }] = [useData(["models"]), useContext(Pulse)];
-  const leading = (model) => metricsOf([model]).slice(0, 2).map((name) => html`<span class="quiet">${name} </span><${Metric} of=${model} name=${name} />`);
+  const leading = (model) =>
+    metricsOf([model])
+      .slice(0, 2)
+      .map((name) => html`<span class="quiet">${name} </span><${Metric} of=${model} name=${name} />`);
   const columns = [
-    ["Model", ({ asset }) => html`<b><${AssetLink} name=${asset.name} /></b>`],
+    ["Model", ({ asset }) => html`<b><a href=${link(["models", asset.name])}>${asset.name}</a></b>`],
     ["State", ({ asset }) => html`<${Badge} state=${stateOf(asset, going)} />`],
-    ["Champion", ({ asset }) => asset.champion && html`<span class="inline"><${Icon} state="champion" />v${asset.champion}</span>`],
+    [
+      "Champion",
+      ({ asset }) => asset.champion && html`<span class="inline"><${Icon} state="champion" />v${asset.champion}</span>`,
+    ],
     ["Latest", ({ asset }) => asset.version > 0 && `v${asset.version}`],
     ["The latest's metrics", (model) => joined(leading(model), " · "), "wide"],
     ["Learns from", ({ asset }) => joined(asset.upstream.map((name) => html`<${AssetLink} name=${name} />`))],

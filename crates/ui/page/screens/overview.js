@@ -6,7 +6,20 @@ import { Pulse, stateOf, useData } from "../lib/data.js";
 import { counted, duration, number } from "../lib/format.js";
 import { html, useContext, useMemo, useState } from "../lib/html.js";
 import { Icon } from "../lib/icons.js";
-import { AssetLink, Badge, Choice, Empty, Facts, RunLink, Sentence, Time, joined, loaded, word } from "../lib/parts.js";
+import {
+  AssetLink,
+  Badge,
+  Choice,
+  Command,
+  Empty,
+  Facts,
+  RunLink,
+  Sentence,
+  Time,
+  joined,
+  loaded,
+  word,
+} from "../lib/parts.js";
 import { go, link, varied } from "../lib/route.js";
 
 const STATES = ["failed", "stopped", "decided", "running", "queued", "skipped", "notice", "stale", "new", "published"];
@@ -30,11 +43,14 @@ function Filled({ assets, last, query }) {
   const near = chosen && query.depth && reach(family, chosen.name, Number(query.depth) || Infinity);
   const states = assets.map((asset) => stateOf(asset, going, stale));
   const counts = STATES.map((state) => [state, states.filter((other) => other === state).length]);
-  const filter = ([state, count]) => (count > 0 || query.state === state) && html`<a
+  const filter = ([state, count]) =>
+    (count > 0 || query.state === state) &&
+    html`<a
     class="chip" href=${varied({ state: query.state === state ? null : state })} aria-current=${query.state === state ? "true" : null}
   ><${Icon} state=${state} />${number(count)} ${word(state)}</a>`;
   const isLit = (asset, state) => asset.name.includes(typed) && (!query.state || state === query.state);
-  const find = (name) => go(varied({ asset: name, state: null, depth: query.depth ?? (assets.length > SMALL ? 2 : null) }));
+  const find = (name) =>
+    go(varied({ asset: name, state: null, depth: query.depth ?? (assets.length > SMALL ? 2 : null) }));
   return html`
     <${Attention} assets=${assets} family=${family} last=${last} />
     <section class="card stage" onKeyDown=${({ key }) => key === "Escape" && go(varied({ asset: null, depth: null }))}>
@@ -62,7 +78,14 @@ function Attention({ assets, family, last }) {
   const skipped = new Set(assets.filter(({ state }) => state === "skipped").map(({ name }) => name));
   const waiting = urgent.filter(({ state }) => state !== "decided").length;
   const item = (asset) => {
-    const { name, state, failed, failures, why, since: [run, at] } = asset;
+    const {
+      name,
+      state,
+      failed,
+      failures,
+      why,
+      since: [run, at],
+    } = asset;
     const held = [...reach(family, name, Infinity, ["downstream"])].filter((other) => skipped.has(other)).length;
     const told = { failed: why, decided: "A decision is recorded. The next run acts on it." }[state];
     const facts = [
@@ -86,9 +109,13 @@ function Attention({ assets, family, last }) {
     <header class="heading">
       <h1>${waiting ? `${counted(waiting, "asset needs", "assets need")} attention` : calm}</h1>
       <p class="quiet">
-        ${!last && !going && html`<code>tidegate run</code> builds the project.`}
-        ${last && last.run !== going?.run && html`<${RunLink} run=${last.run}>Run ${last.run}<//>
-          ${last.status ? ` ${last.status} in ${duration(last.seconds)}` : " did not finish"}, <${Time} at=${last.started} />`}
+        ${!last && !going && html`<${Command} text="run" /> builds the project.`}
+        ${
+          last &&
+          last.run !== going?.run &&
+          html`<${RunLink} run=${last.run}>Run ${last.run}<//>
+          ${last.status ? ` ${last.status} in ${duration(last.seconds)}` : " did not finish"}, <${Time} at=${last.started} />`
+        }
       </p>
     </header>
     ${urgent.length > 0 && html`<ul class="card" tabindex="-1">${urgent.map(item)}</ul>`}
@@ -113,9 +140,12 @@ function Finder({ assets, typed, onType, onFind }) {
       aria-controls="found" aria-expanded=${Boolean(typed)} aria-activedescendant=${found[place] && `found-${place}`}
       onInput=${(event) => (setPlace(0), onType(event.target.value.trim().toLowerCase()))} onKeyDown=${press}
     />
-    ${typed && html`<ul id="found" class="card" role="listbox">
+    ${
+      typed &&
+      html`<ul id="found" class="card" role="listbox">
       ${found.map(option)}${!found.length && html`<li class="quiet">No asset has that in its name.</li>`}
-    </ul>`}
+    </ul>`
+    }
   </div>`;
 }
 
@@ -126,7 +156,12 @@ function Panel({ asset, family, stale, depth }) {
     const names = family.get(name)[way];
     return names.length > 0 && joined(names.map((other) => html`<a href=${varied({ asset: other })}>${other}</a>`));
   };
-  const depths = [["All", undefined], ["1 step", "1"], ["2 steps", "2"], ["Lineage", "all"]];
+  const depths = [
+    ["All", undefined],
+    ["1 step", "1"],
+    ["2 steps", "2"],
+    ["Lineage", "all"],
+  ];
   const why = state === "stale" ? stale[name] : ["failed", "skipped"].includes(asset.state) && asset.why;
   return html`<aside aria-label=${name}>
     <header><h2>${name}</h2><a class="close" aria-label="Close" href=${varied({ asset: null, depth: null })}>×</a></header>

@@ -47,10 +47,11 @@ pub(super) fn pulse(Request { view, site, .. }: &Request) -> Result<Value> {
     }))
 }
 
-/// What `tidegate status` says. It lists every source's files, so no screen waits for it.
+/// What `tidegate status` says. It lists every source's files, so no screen waits for it, and a run is spared it.
 pub(super) fn stale(Request { view, site, .. }: &Request) -> Result<Value> {
     let status = || site.with_runner(&view.project, &view.store, |runner| runner.status(&[]));
-    let builds = view.is_runnable.then(status).transpose()?.unwrap_or_default();
+    let builds =
+        (view.is_runnable && tidegate_run::going(&view.store).is_none()).then(status).transpose()?.unwrap_or_default();
     let stale = builds.into_iter().filter(|build| build.status == Status::Stale);
     Ok(json!(BTreeMap::from_iter(stale.map(|build| (build.name, build.why)))))
 }

@@ -1,6 +1,6 @@
 //! What the index keeps of the journal's entries: a line for each run, and how each asset last fared.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::Instant;
@@ -40,8 +40,6 @@ pub(crate) struct Latest {
     pub published: Option<Instant>,
     /// How many checks its last gate found unusual.
     pub notices: usize,
-    /// The columns that were private when the published rows were made, whatever the project has become since.
-    pub private: BTreeSet<String>,
 }
 
 impl Summary {
@@ -84,7 +82,6 @@ impl Latest {
         self.why.clone_from(build.error.as_ref().unwrap_or(&build.why));
         if entry.update.as_ref().is_some_and(|update| update.new_version) {
             self.published = Some(entry.at);
-            self.private.clone_from(&build.private);
         }
         if matches!(build.status, Status::Built | Status::Unchanged) && !build.checks.is_empty() {
             let is_unusual = |check: &&tidegate_store::Checked| check.outcome == Outcome::Notice && !check.accepted;

@@ -43,6 +43,8 @@ struct Opened {
     connection: Connection,
     /// None if it is in memory.
     file: Option<PathBuf>,
+    /// The last entry that it is known to have.
+    reached: u64,
 }
 
 /// An asset's part in a run in which it did something.
@@ -55,7 +57,7 @@ pub(crate) struct Turn {
 
 impl Index {
     pub fn catch_up(&self, store: &Store, cancel: &Cancel, behind: &dyn Fn(u64)) -> Result<()> {
-        self.with(store, |connection| catch_up(connection, store, cancel, behind))
+        self.with(store, |opened| opened.catch_up(store, cancel, behind))
     }
 
     pub fn latest(&self, store: &Store) -> Result<BTreeMap<String, Latest>> {
@@ -124,23 +126,23 @@ impl Index {
         values: &[&dyn rusqlite::ToSql],
         read: impl Fn(&rusqlite::Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        self.with(store, |connection| {
-            catch_up(connection, store, &Cancel::default(), &|_| ())?;
-            Ok(connection.prepare(sql)?.query_map(values, &read)?.collect::<rusqlite::Result<_>>()?)
+        self.with(store, |opened| {
+            opened.catch_up(store, &Cancel::default(), &|_| ())?;
+            Ok(opened.connection.prepare(sql)?.query_map(values, &read)?.collect::<rusqlite::Result<_>>()?)
         })
     }
 
     /// Tries the index that there is, then a new one, and then one in memory.
-    fn with<T>(&self, store: &Store, work: impl Fn(&mut Connection) -> Result<T>) -> Result<T> {
+    fn with<T>(&self, store: &Store, work: impl Fn(&mut Opened) -> Result<T>) -> Result<T> {
         let (mut kept, path) = (self.0.lock(), store.locate(FILE));
         // Looking at an instance that has never run must not bring its folder into being.
         if store.last_entry() == 0 {
-            return work(&mut Opened::new(None)?.connection);
+            return work(&mut Opened::new(None)?);
         }
         let mut attempt = |file: Option<&Path>| {
             let still_there = kept.take().filter(|opened| opened.file.as_ref().is_none_or(|file| file.exists()));
             let mut opened = still_there.map_or_else(|| Opened::new(file), Ok)?;
-            let outcome = work(&mut opened.connection);
+            let outcome = work(&mut opened);
             *kept = (!is_its_fault(&outcome)).then_some(opened);
             outcome
         };
@@ -165,7 +167,28 @@ impl Opened {
         file.and_then(Path::parent).map(std::fs::create_dir);
         let connection = file.map_or_else(Connection::open_in_memory, Connection::open)?;
         connection.execute_batch(TABLES)?;
-        Ok(Self { connection, file: file.map(Path::to_owned) })
+        Ok(Self { connection, file: file.map(Path::to_owned), reached: 0 })
+    }
+
+    fn catch_up(&mut self, store: &Store, cancel: &Cancel, behind: &dyn Fn(u64)) -> Result<()> {
+        if self.reached < store.last_entry() {
+            self.reached = reached(&self.connection, store)?;
+            behind(store.last_entry().saturating_sub(self.reached));
+        }
+        while self.reached < store.last_entry() {
+            cancel.check().map_err(tidegate_run::Error::from)?;
+            let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another process may have moved it on meanwhile.
+            let done = reached(&change, store)?;
+            if done == 0 {
+                change.execute_batch("delete from folded; delete from runs; delete from reviews; delete from turns")?;
+            }
+            let last = (done + CHUNK).min(store.last_entry()).max(done);
+            add(&change, store, done + 1..last + 1)?;
+            change.commit()?;
+            self.reached = last;
+        }
+        Ok(())
     }
 }
 
@@ -174,25 +197,6 @@ fn reached(connection: &Connection, store: &Store) -> Result<u64> {
     let mark = connection.query_row("select entry, at from folded", [], |row| row.try_into()).optional()?;
     let is_ours = |(entry, at): &(i64, i64)| store.entry(*entry as u64).is_ok_and(|entry| entry.at.0 == *at);
     Ok(mark.filter(is_ours).map_or(0, |(entry, _)| entry as u64))
-}
-
-fn catch_up(connection: &mut Connection, store: &Store, cancel: &Cancel, behind: &dyn Fn(u64)) -> Result<()> {
-    let mut done = reached(connection, store)?;
-    behind(store.last_entry().saturating_sub(done));
-    while done < store.last_entry() {
-        cancel.check().map_err(tidegate_run::Error::from)?;
-        let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Another process may have moved it on meanwhile.
-        done = reached(&change, store)?;
-        if done == 0 {
-            change.execute_batch("delete from folded; delete from runs; delete from reviews; delete from turns")?;
-        }
-        let numbers = done + 1..(done + CHUNK).min(store.last_entry()) + 1;
-        done = done.max(numbers.end - 1);
-        add(&change, store, numbers)?;
-        change.commit()?;
-    }
-    Ok(())
 }
 
 fn add(change: &Connection, store: &Store, numbers: std::ops::Range<u64>) -> Result<()> {

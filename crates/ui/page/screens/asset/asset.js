@@ -1,7 +1,7 @@
 // One asset: its heading, and a tab for each side of it.
 
 import { Pulse, stateOf, useData } from "../../lib/data.js";
-import { number } from "../../lib/format.js";
+import { capital, number } from "../../lib/format.js";
 import { html, useContext } from "../../lib/html.js";
 import { Icon } from "../../lib/icons.js";
 import { Badge, Facts, RunLink, Sentence, Time, loaded } from "../../lib/parts.js";
@@ -14,16 +14,20 @@ import { Model } from "./model.js";
 import { Rows } from "./rows.js";
 import { Stop } from "./stop.js";
 
-export function Asset({ name, tab, query }) {
-  const show = (about) => html`<${Shown} about=${about} tab=${tab} query=${query} />`;
+export function Asset({ section, name, tab, query }) {
+  const show = (about) => html`<${Shown} section=${section} about=${about} tab=${tab} query=${query} />`;
   return html`<div class="page">${loaded(useData(["assets", name]), show)}</div>`;
 }
 
-function Shown({ about, tab, query }) {
+function Shown({ section, about, tab, query }) {
   const { asset, file, description, fingerprint } = about;
   const { name, kind, state, version, rows, champion, published, run, why } = asset;
   const tabs = [
-    (state === "stopped" || state === "decided" || asset.waiting > 0 || tab === "stop") && ["stop", "Stopped batch", Stop],
+    (state === "stopped" || state === "decided" || asset.waiting > 0 || tab === "stop") && [
+      "stop",
+      "Stopped batch",
+      Stop,
+    ],
     kind === "model" && ["model", "Model", Model],
     ["history", "History", History],
     ["checks", "Checks", Checks],
@@ -32,20 +36,22 @@ function Shown({ about, tab, query }) {
     ["lineage", "Lineage", Lineage],
   ].filter(Boolean);
   const [shown, , Tab] = tabs.find(([key]) => key === tab) ?? tabs[0];
-  const heading = ([key, title]) => html`<a href=${link(["assets", name, key])} aria-current=${key === shown ? "page" : null}>
+  const heading = ([
+    key,
+    title,
+  ]) => html`<a href=${link([section, name, key])} aria-current=${key === shown ? "page" : null}>
     ${key === "stop" && asset.waiting > 0 && html`<${Icon} state="stopped" />`}${title}
   </a>`;
-  const [section, sections] = kind === "model" ? ["models", "Models"] : ["assets", "Assets"];
   return html`
     <header class="heading">
-      <h1><a href=${link([section])}>${sections}</a>${name}</h1>
+      <h1><a href=${link([section])}>${capital(section)}</a>${name}</h1>
       <${Badge} state=${stateOf(asset, useContext(Pulse).going)} />
       ${description && html`<p class="quiet whole">${description}</p>`}
     </header>
     <${Facts} facts=${[
       ["Kind", kind],
-      ["Version", version > 0 && html`${version} <code class="quiet">${fingerprint}</code>`],
-      ["Champion", champion && `version ${champion}`],
+      ["Version", version > 0 && html`v${version}<span class="quiet"> · <code>${fingerprint}</code></span>`],
+      ["Champion", champion && `v${champion}`],
       ["Rows", rows != null && number(rows)],
       ["Published", published && html`<${Time} at=${published} />`],
       ["Last run", run > 0 && html`<${RunLink} run=${run} />`],

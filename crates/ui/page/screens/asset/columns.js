@@ -6,7 +6,8 @@ import { link } from "../../lib/route.js";
 
 export function Columns({ about: { columns, asset } }) {
   if (!columns.length) return html`<${Empty} title="Its columns are known once it is published" />`;
-  const tags = (column) => ["key", "pii", "deprecated"].filter((tag) => column[tag]).map((tag) => html` <span class="tag">${tag}</span>`);
+  const tags = (column) =>
+    ["key", "pii", "deprecated"].filter((tag) => column[tag]).map((tag) => html` <span class="tag">${tag}</span>`);
   const origin = ([table, column]) => html`<a href=${link(["assets", table, "columns"])}>${table}</a>.${column}`;
   const any = (key) => columns.some((column) => column[key]?.length);
   const shown = [
@@ -14,7 +15,7 @@ export function Columns({ about: { columns, asset } }) {
     any("type") && ["Type", ({ type }) => html`<code>${type}</code>`],
     any("unit") && ["Unit", ({ unit }) => unit],
     any("origins") && ["Made from", ({ origins }) => joined((origins ?? []).map(origin)), "wraps"],
-    ["Description", ({ description }) => description, "wraps wide"],
+    [any("description") ? "Description" : "", ({ description }) => description, "wraps wide"],
   ];
   return html`<${Card}><${Table} columns=${shown} rows=${columns} most=${200} /><//>`;
 }

@@ -4,13 +4,31 @@ import { Series } from "../../charts/series.js";
 import { useData } from "../../lib/data.js";
 import { bytes, compact, duration, number, percent, when } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
-import { AssetLink, Badge, Card, Choice, Decisions, Empty, Older, RunLink, Sentence, Table, joined, loaded } from "../../lib/parts.js";
+import {
+  AssetLink,
+  Badge,
+  Card,
+  Choice,
+  Command,
+  Decisions,
+  Empty,
+  Older,
+  RunLink,
+  Sentence,
+  Table,
+  joined,
+  loaded,
+} from "../../lib/parts.js";
 import { link } from "../../lib/route.js";
 
 export function History({ name, about, query }) {
   const show = ({ turns, older, reviews }) => {
-    if (!turns.length) return html`<${Empty} title="It has not been built yet"><code>tidegate run ${name}</code> builds it.<//>`;
-    const choices = [["Every build", { only: null }, !query.only], ["New versions", { only: "versions" }, query.only]];
+    if (!turns.length)
+      return html`<${Empty} title="It has not been built yet"><${Command} text="run ${name}" /> builds it.<//>`;
+    const choices = [
+      ["Every build", { only: null }, !query.only],
+      ["New versions", { only: "versions" }, query.only],
+    ];
     const listed = turns.filter((turn) => !query.only || turn.is_new_version).reverse();
     return html`
       <${Charts} turns=${turns} isTable=${about.asset.is_table} />
@@ -33,7 +51,11 @@ function Charts({ turns, isTable }) {
   });
   const line = (read, label) => ({ label, values: turns.map(read) });
   const reasons = [...new Set(turns.flatMap(({ dropped }) => Object.keys(dropped)))];
-  const rate = (reason) => line(({ dropped, rows_in }) => (rows_in ? (Object.hasOwn(dropped, reason) ? dropped[reason] : 0) / rows_in : null), reason);
+  const rate = (reason) =>
+    line(
+      ({ dropped, rows_in }) => (rows_in ? (Object.hasOwn(dropped, reason) ? dropped[reason] : 0) / rows_in : null),
+      reason,
+    );
   const charts = [
     isTable && { title: "Rows published", lines: [line(({ rows }) => rows)], tick: compact },
     isTable && { title: "Rows read or computed", lines: [line(({ rows_in }) => rows_in || null)], tick: compact },
@@ -48,7 +70,11 @@ function Charts({ turns, isTable }) {
 function columns({ is_table, upstream }) {
   const input = ([name, version]) => html`<${AssetLink} name=${name.split(".").pop()} />@${version}`;
   return [
-    ["Version", ({ version, is_new_version, fingerprint }) => is_new_version && html`<b>v${version}</b> <code class="quiet">${fingerprint}</code>`],
+    [
+      "Version",
+      ({ version, is_new_version, fingerprint }) =>
+        is_new_version && html`<b>v${version}</b> <code class="quiet">${fingerprint}</code>`,
+    ],
     ["Status", ({ status }) => html`<${Badge} state=${status} />`],
     ["Run", ({ run }) => html`<${RunLink} run=${run} />`],
     ["As of", ({ as_of }) => when(as_of)],

@@ -7,7 +7,11 @@ import { html } from "../../lib/html.js";
 import { Choice, Empty, loaded } from "../../lib/parts.js";
 import { link } from "../../lib/route.js";
 
-const DEPTHS = [["1 step", "1"], ["2 steps", "2"], ["All", "all"]];
+const DEPTHS = [
+  ["1 step", "1"],
+  ["2 steps", "2"],
+  ["All", "all"],
+];
 
 export function Lineage({ name, query }) {
   const show = ({ assets }) => {

@@ -3,7 +3,7 @@
 import { useData } from "../../lib/data.js";
 import { counted, number } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
-import { Card, Choice, Empty, Table, loaded } from "../../lib/parts.js";
+import { Card, Choice, Command, Empty, Table, loaded } from "../../lib/parts.js";
 
 const TITLES = { table: "Published", dropped: "Dropped", rejected: "Rejected" };
 
@@ -13,19 +13,20 @@ export function Rows({ name, query }) {
   return html`<${Choice} label="Rows shown" choices=${choices} /><${Sample} key=${holding} name=${name} holding=${holding} />`;
 }
 
-/** `blamed` says of a column's name whether it should stand out. */
-export function Sample({ name, holding, most = 25, blamed }) {
-  const title = `${TITLES[holding]} rows`;
+/** `blamed` says of a column's name whether it should stand out. With it, nothing is said of an absence of rows. */
+export function Sample({ name, holding, title = `${TITLES[holding]} rows`, most = 25, blamed }) {
   const show = ({ total, columns, rows, withheld }) => {
-    if (!total) return html`<${Card}><${Empty} title="There are no ${title.toLowerCase()}" /><//>`;
-    if (withheld) return html`<${Card} title=${title} note=${counted(total, "row")}><p class="body quiet">${withheld}</p><//>`;
+    if (!total) return !blamed && html`<${Card}><${Empty} title="There are no ${title.toLowerCase()}" /><//>`;
+    if (withheld)
+      return html`<${Card} title=${title} note=${counted(total, "row")}><p class="body quiet">${withheld}</p><//>`;
     const column = (column, place) => [
       html`${column.name}<small>${column.pii ? "pii" : column.type}</small>`,
-      (row) => (column.pii ? html`<span class="absent">hidden</span>` : (row[place] ?? html`<span class="absent">null</span>`)),
+      (row) =>
+        column.pii ? html`<span class="absent">hidden</span>` : (row[place] ?? html`<span class="absent">null</span>`),
       `cell ${column.number ? "number" : ""} ${blamed?.(column.name) ? "blamed" : ""}`,
     ];
     const note = html`${rows.length < total ? `the first ${rows.length} of ${number(total)}` : counted(total, "row")}${" · "}
-      <code>tidegate query "select * from ${holding === "table" ? "" : `${holding}.`}${name}"</code>`;
+      <${Command} text=${`query "select * from ${holding === "table" ? "" : `${holding}.`}${name}"`} />`;
     return html`<${Card} title=${title} note=${note}><${Table} columns=${columns.map(column)} rows=${rows} most=${most} /><//>`;
   };
   return loaded(useData(["assets", name, "rows"], { holding }), show);

@@ -4,7 +4,7 @@ import { Distribution, distance } from "../../charts/distribution.js";
 import { useData } from "../../lib/data.js";
 import { capital, counted } from "../../lib/format.js";
 import { html, useState } from "../../lib/html.js";
-import { Card, Empty, Findings, RunLink, Time, loaded } from "../../lib/parts.js";
+import { Card, Command, Empty, Findings, RunLink, Time, loaded } from "../../lib/parts.js";
 import { go, varied } from "../../lib/route.js";
 import { Decision } from "./decision.js";
 import { Sample } from "./rows.js";
@@ -29,13 +29,14 @@ export function Stop({ name, about: { asset, columns }, query }) {
       ${batches.map(({ batch }) => html`<option value=${batch}>${batch}</option>`)}
     </select>`;
     const note = html`${batches.length > 1 && `one of ${batches.length} batches `}stopped in <${RunLink} run=${run} />; ${counted(batch.passed, "check")} passed`;
+    const title = batches.length > 1 ? "Rejected rows of all batches" : "Rejected rows";
     return html`<div class="review">
       <${Card} title=${batches.length > 1 ? choose : batch.batch} note=${note}>
         <${Findings} checks=${[...failed, ...batch.checks.filter((check) => !failed.includes(check))]} />
       <//>
       <${Decision} key=${batch.fingerprint} asset=${asset} batch=${batch} batches=${batches} />
       ${batch.compared && html`<${Compared} compared=${batch.compared} hidden=${stop.private} keys=${keys} blamed=${blamed} />`}
-      ${asset.is_table && html`<${Sample} name=${name} holding="rejected" most=${10} blamed=${blamed} />`}
+      ${asset.is_table && html`<${Sample} name=${name} holding="rejected" title=${title} most=${10} blamed=${blamed} />`}
     </div>`;
   };
   return loaded(useData(["assets", name, "stop"]), show);
@@ -46,7 +47,7 @@ function Decided({ review: { decision, batches, who, when, reason } }) {
   return html`<div class="callout decided" role="status">
     <b>${capital(decision)} by ${who}, <${Time} at=${when} />: ${batches.join(", ")}</b>
     <blockquote>${reason}</blockquote>
-    <p>The next run ${next}. <code>tidegate run</code> starts one.</p>
+    <p>The next run ${next}. <${Command} text="run" /> starts one.</p>
   </div>`;
 }
 
