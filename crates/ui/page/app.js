@@ -52,7 +52,8 @@ function Bar({ pulse, path }) {
       pulse?.instances.length > 1 &&
       html`<label class="inline">
       <span class="quiet">Instance</span>
-      <select value=${pulse.instance} onChange=${choose}>${pulse.instances.map((name) => html`<option>${name}</option>`)}</select>
+      <select value=${pulse.instance} onChange=${choose}>${pulse.instances.map((name) =>
+        html`<option>${name}</option>`)}</select>
     </label>`
     }
   </header>`;
@@ -72,7 +73,8 @@ function Problems({ problems }) {
   </li>`;
   return html`<div class="banner notice" role="status">
     <b>The project does not load as it stands. This is what its store holds.</b>
-    <ul>${problems.slice(0, 3).map(problem)}${problems.length > 3 && html`<li>and ${problems.length - 3} more</li>`}</ul>
+    <ul>${problems.slice(0, 3).map(problem)}${problems.length > 3 &&
+      html`<li>and ${problems.length - 3} more</li>`}</ul>
   </div>`;
 }
 

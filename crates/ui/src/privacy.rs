@@ -61,7 +61,7 @@ pub(crate) fn mentions(text: &str, column: &str) -> bool {
 
 impl View {
     /// The asset, if its private columns can be told; or else why they cannot.
-    pub fn vouched(&self, name: &str) -> Result<&Asset, &'static str> {
+    fn vouched(&self, name: &str) -> Result<&Asset, &'static str> {
         match self.project.assets.get(name) {
             _ if !self.problems.is_empty() => Err("Values are hidden until the project's files are put right."),
             None => Err("Values are hidden, because the asset's file is gone and with it which columns are private."),

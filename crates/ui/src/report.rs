@@ -50,7 +50,8 @@ pub fn report(project: &Project, store: &Store, past: &Past) -> Result<String> {
                         div { dt { "As of" } dd { (time(run.as_of)) } }
                         div { dt { "Took" } dd { (format!("{:.2} s", run.seconds)) } }
                         @if let Some(commit) = &run.git_commit {
-                            div { dt { "Commit" } dd { code { (commit) } @if run.git_dirty == Some(true) { ", with changes" } } }
+                            @let changes = if run.git_dirty == Some(true) { ", with changes" } else { "" };
+                            div { dt { "Commit" } dd { code { (commit) } (changes) } }
                         }
                     }
                 }
@@ -185,25 +186,30 @@ fn timeline(builds: &[Build]) -> Markup {
     html! { section.card {
         header { h2 { "Assets" } @if !fresh.is_empty() { span.quiet { (number(fresh.len() as u64)) " more were fresh" } } }
         div.scroll { table {
-            thead { tr { th { "Asset" } th { "Status" } th.track { "Timeline" } th.number { "Took" } th.number { "Rows" } th { "Why" } } }
+            thead { tr {
+                th { "Asset" } th { "Status" } th.track { "Timeline" }
+                th.number { "Took" } th.number { "Rows" } th { "Why" }
+            } }
             tbody { @for build in others { tr {
                 td { b { (build.name) } @if let Some(version) = build.version { span.quiet { " v" (version) } } }
                 td { (badge(&build.status.to_string())) }
                 td.track { @if let Some(offset) = offset(build) {
-                    @let place = format!("margin-left:{:.2}%;width:{:.2}%", offset / length * 100.0, build.seconds / length * 100.0);
-                    i class={ "span " (build.status) } style=(place) {}
+                    @let [left, width] = [offset, build.seconds].map(|seconds| 100.0 * seconds / length);
+                    i class={ "span " (build.status) } style=(format!("margin-left:{left:.2}%;width:{width:.2}%")) {}
                 } }
                 td.number { @if build.attempts > 0 { (format!("{:.3} s", build.seconds)) } }
                 td.number { (build.rows.map(number).unwrap_or_default()) }
-                td.wraps {
-                    @let dropped = build.dropped.iter().map(|(reason, rows)| format!("{} {reason}", number(*rows)));
-                    @let metrics = build.metrics.iter().filter(|_| build.attempts > 0).map(|(name, value)| format!("{name} {value:.3}"));
-                    @let told = [build.why.clone()].into_iter().chain(dropped).chain(metrics).chain(build.promotion.clone());
-                    (sentence(&told.chain(build.notices.clone()).filter(|told| !told.is_empty()).join("; ")))
-                }
+                td.wraps { (sentence(&told(build))) }
             } } }
         } }
     } }
+}
+
+fn told(build: &Build) -> String {
+    let dropped = build.dropped.iter().map(|(reason, rows)| format!("{} {reason}", number(*rows)));
+    let metrics = build.metrics.iter().filter(|_| build.attempts > 0).map(|(name, value)| format!("{name} {value:.3}"));
+    let facts = [build.why.clone()].into_iter().chain(dropped).chain(metrics).chain(build.promotion.clone());
+    facts.chain(build.notices.clone()).filter(|fact| !fact.is_empty()).join("; ")
 }
 
 fn checks(checks: &[Checked]) -> Markup {

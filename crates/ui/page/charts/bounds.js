@@ -14,7 +14,7 @@ const FORMS = [
   ["about # rows?", (usual) => ({ usual, unit: "rows" })],
 ].map(([form, read]) => [new RegExp(`^${form.replaceAll("#", FIGURE)}$`, "i"), read]);
 
-/** Whichever of `low`, `high`, `usual` and `unit` it gives. An observed value is divided by `per` to be in that unit. */
+/** Whichever of `low`, `high`, `usual` and `unit` it gives. Divided by `per`, an observed value is in that unit. */
 export function bounds(expected) {
   for (const [form, read] of FORMS) {
     const found = form.exec(expected);

@@ -16,7 +16,8 @@ export function distance({ missing, shape }) {
 export function Distribution({ column: { column, missing, shape }, isPrivate, hasBaseline }) {
   const pair = (name, shares, kind) => html`<div class="pair">
     <span class=${kind} title=${name}>${name}</span>
-    <span class="bars">${SIDES.map((side, at) => html`<i class=${side} style=${{ width: `${shares[at] * 100}%` }} />`)}</span>
+    <span class="bars">${SIDES.map((side, at) =>
+      html`<i class=${side} style=${{ width: `${shares[at] * 100}%` }} />`)}</span>
     <span class="number">${percent(shares[0])}</span>
     <span class="number quiet">${hasBaseline && percent(shares[1])}</span>
   </div>`;
@@ -25,11 +26,14 @@ export function Distribution({ column: { column, missing, shape }, isPrivate, ha
   return html`<figure data-column=${column}>
     <figcaption>
       <h3>${column}</h3>
-      ${now != null && html`<span class="quiet">median <b>${value(now)}</b>${before != null && `, was ${value(before)}`}</span>`}
+      ${now != null &&
+        html`<span class="quiet">median <b>${value(now)}</b>${before != null && `, was ${value(before)}`}</span>`}
     </figcaption>
     ${shape?.kind === "bins" && html`<${Histogram} shape=${shape} />`}
-    ${shape?.kind === "categories" && shape.shares.map(([name, shares]) => pair(name ?? "others", shares, name == null ? "absent" : null))}
-    ${!shape && html`<p class="quiet">${isPrivate ? "Its values are private." : "It has no common values to compare."}</p>`}
+    ${shape?.kind === "categories" &&
+      shape.shares.map(([name, shares]) => pair(name ?? "others", shares, name == null ? "absent" : null))}
+    ${!shape &&
+      html`<p class="quiet">${isPrivate ? "Its values are private." : "It has no common values to compare."}</p>`}
     ${(missing[0] > 0 || missing[1] > 0) && pair("missing", missing, "absent")}
   </figure>`;
 }
@@ -43,15 +47,17 @@ function Histogram({ shape: { edges, shares, scale } }) {
     return width < reach / 10 ? number(edge) : compact(edge);
   };
   const bin = ([now, before], at) => html`<rect x=${at} width="1" height="100">
-    <title>${label(edges[at])} to ${label(edges[at + 1])}: ${percent(now)} of the batch, ${percent(before)} of the baseline</title>
+    <title>${label(edges[at])} to ${label(edges[at + 1])}: ${percent(now)}, and was ${percent(before)}</title>
   </rect>`;
   const ticks = new Set([0, 1, 2, 3, 4].map((quarter) => Math.round((quarter * shares.length) / 4)));
   return html`
-    <svg class="histogram" viewBox="0 0 ${shares.length} 100" preserveAspectRatio="none" role="img" aria-label="Histogram">
+    <svg class="histogram" viewBox="0 0 ${shares.length} 100" preserveAspectRatio="none"
+      role="img" aria-label="Histogram">
       <path class="baseline" d=${outline(1)} /><path class="batch" d=${outline(0)} />${shares.map(bin)}
     </svg>
     <p class="ticks quiet">
-      ${[...ticks].map((at) => html`<span style=${{ "--at": at / shares.length }}>${label(edges[at])}${!at && scale === "logarithmic" && " (log)"}</span>`)}
+      ${[...ticks].map((at) => html`<span style=${{ "--at": at / shares.length }}>
+        ${label(edges[at])}${!at && scale === "logarithmic" && " (log)"}</span>`)}
     </p>
   `;
 }

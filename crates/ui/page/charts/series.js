@@ -53,7 +53,8 @@ export function Series({ title, steps, lines, band, guides = [], format = number
       <h3>${title}</h3>
       ${lines[0].label ? html`<p class="legend">${lines.map(key)}</p>` : html`<b class="number">${shown(lines[0])}</b>`}
     </figcaption>
-    <div class="plot" ref=${holder} role="img" aria-label="${title} over time" onClick=${() => hovered != null && go(steps[place].address)}></div>
+    <div class="plot" ref=${holder} role="img" aria-label="${title} over time"
+      onClick=${() => hovered != null && go(steps[place].address)}></div>
     <p class="quiet caption" title=${steps[place].caption}>${steps[place].caption}</p>
   </figure>`;
 }

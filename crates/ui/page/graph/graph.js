@@ -76,5 +76,6 @@ export function Graph({ assets, stale, chosen, address, isLit }) {
 function detail({ name, version, rows, champion }, state, going) {
   const read = state === "running" && going.assets[name].rows;
   if (state !== "published") return html`<em>${word(state)}${read ? `, ${compact(read)} rows` : ""}</em>`;
-  return html`<span>${champion ? `v${champion} serves` : `v${version}`}${rows != null && ` · ${compact(rows)} ${rows === 1 ? "row" : "rows"}`}</span>`;
+  const size = rows != null && ` · ${compact(rows)} ${rows === 1 ? "row" : "rows"}`;
+  return html`<span>${champion ? `v${champion} serves` : `v${version}`}${size}</span>`;
 }

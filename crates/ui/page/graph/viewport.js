@@ -1,4 +1,4 @@
-// A drawing that can be dragged and zoomed. It scrolls as any element does, so touch and the keyboard need nothing more.
+// A drawing that can be dragged and zoomed. It scrolls as any element does, which serves touch and the keyboard.
 
 import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 

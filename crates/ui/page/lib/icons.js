@@ -31,5 +31,6 @@ const SHAPES = {
 };
 
 export function Icon({ state }) {
-  return html`<svg class="icon ${state}" viewBox="0 0 16 16" aria-hidden="true"><path d=${SHAPES[state] ?? RING} /></svg>`;
+  return html`<svg class="icon ${state}" viewBox="0 0 16 16" aria-hidden="true">
+    <path d=${SHAPES[state] ?? RING} /></svg>`;
 }

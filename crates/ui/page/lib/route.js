@@ -22,7 +22,8 @@ export function search(query) {
 
 /** The address of a screen, in the present instance. */
 export function link(path, query = {}) {
-  return `#/${path.filter(Boolean).map(encodeURIComponent).join("/")}${search({ instance: read().query.instance, ...query })}`;
+  const parts = path.filter(Boolean).map(encodeURIComponent);
+  return `#/${parts.join("/")}${search({ instance: read().query.instance, ...query })}`;
 }
 
 /** The address of this screen, with some of its choices changed. */

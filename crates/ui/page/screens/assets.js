@@ -26,7 +26,8 @@ export function Assets({ query }) {
   ];
   const show = ({ assets }) => {
     const rows = assets.filter(matches).sort(order);
-    return html`<${Card}>${rows.length ? html`<${Table} columns=${columns} rows=${rows} />` : html`<${Empty} title="No asset matches" />`}<//>`;
+    return html`<${Card}>${rows.length ? html`<${Table} columns=${columns} rows=${rows} />`
+      : html`<${Empty} title="No asset matches" />`}<//>`;
   };
   return html`<div class="page">
     <header class="heading">

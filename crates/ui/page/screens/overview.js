@@ -32,7 +32,8 @@ export function Overview({ query }) {
   const show = ({ assets, last }) =>
     assets.length
       ? html`<${Filled} assets=${assets} last=${last} query=${query} />`
-      : html`<${Empty} title="This project has no assets yet"><code>tidegate add FILE</code> writes a source for a file.<//>`;
+      : html`<${Empty} title="This project has no assets yet">
+        <code>tidegate add FILE</code> writes a source for a file.<//>`;
   return html`<div class="overview">${loaded(all, show)}</div>`;
 }
 
@@ -46,7 +47,8 @@ function Filled({ assets, last, query }) {
   const filter = ([state, count]) =>
     (count > 0 || query.state === state) &&
     html`<a
-    class="chip" href=${varied({ state: query.state === state ? null : state })} aria-current=${query.state === state ? "true" : null}
+    class="chip" href=${varied({ state: query.state === state ? null : state })}
+      aria-current=${query.state === state ? "true" : null}
   ><${Icon} state=${state} />${number(count)} ${word(state)}</a>`;
   const isLit = (asset, state) => asset.name.includes(typed) && (!query.state || state === query.state);
   const find = (name) =>
@@ -97,7 +99,8 @@ function Attention({ assets, family, last }) {
     return html`<li key=${name} class=${state}>
       <${Badge} state=${state} />
       <div>
-        <p><b><${AssetLink} name=${name} /></b> <${Sentence} text=${told ?? failed[0]?.message ?? `\`${failed[0]?.name}\` failed`} /></p>
+        <p><b><${AssetLink} name=${name} /></b> <${Sentence}
+          text=${told ?? failed[0]?.message ?? `\`${failed[0]?.name}\` failed`} /></p>
         <p class="quiet">${joined(facts.filter(Boolean), " · ")}</p>
       </div>
       ${state === "stopped" && html`<a class="button primary" href=${link(["assets", name, "stop"])}>Review</a>`}
@@ -114,7 +117,8 @@ function Attention({ assets, family, last }) {
           last &&
           last.run !== going?.run &&
           html`<${RunLink} run=${last.run}>Run ${last.run}<//>
-          ${last.status ? ` ${last.status} in ${duration(last.seconds)}` : " did not finish"}, <${Time} at=${last.started} />`
+          ${last.status ? ` ${last.status} in ${duration(last.seconds)}` : " did not finish"}, <${Time}
+            at=${last.started} />`
         }
       </p>
     </header>
@@ -133,7 +137,8 @@ function Finder({ assets, typed, onType, onFind }) {
     if (event.key === "Enter" && found[place]) take(found[place]);
   };
   const option = (name, at) =>
-    html`<li id="found-${at}" role="option" aria-selected=${at === place} onPointerDown=${() => take(name)}>${name}</li>`;
+    html`<li id="found-${at}" role="option" aria-selected=${at === place}
+      onPointerDown=${() => take(name)}>${name}</li>`;
   return html`<div class="finder">
     <input
       type="search" role="combobox" placeholder="Find an asset  /" aria-label="Find an asset" value=${typed}
@@ -164,13 +169,15 @@ function Panel({ asset, family, stale, depth }) {
   ];
   const why = state === "stale" ? stale[name] : ["failed", "skipped"].includes(asset.state) && asset.why;
   return html`<aside aria-label=${name}>
-    <header><h2>${name}</h2><a class="close" aria-label="Close" href=${varied({ asset: null, depth: null })}>×</a></header>
+    <header><h2>${name}</h2>
+      <a class="close" aria-label="Close" href=${varied({ asset: null, depth: null })}>×</a></header>
     <p><${Badge} state=${state} /> <span class="quiet">${kind}</span></p>
     ${why && html`<p><${Sentence} text=${why} /></p>`}
     <a class="button primary" href=${link(["assets", name, state === "stopped" && "stop"])}>
       ${state === "stopped" ? "Review the stop" : "Open"}
     </a>
-    <${Choice} label="Assets shown" choices=${depths.map(([text, value]) => [text, { depth: value }, value === depth])} />
+    <${Choice} label="Assets shown"
+      choices=${depths.map(([text, value]) => [text, { depth: value }, value === depth])} />
     <${Facts} facts=${[
       ["Version", version > 0 && String(version)],
       ["Rows", rows != null && number(rows)],

@@ -56,7 +56,8 @@ function Shown({ run, going, last, query }) {
       ],
       ["Assets", tally(counts)],
     ]} />
-    ${!run.status && !going && html`<div class="callout notice">This run was cut off. What it published stands, and the next run carries on.</div>`}
+    ${!run.status && !going &&
+      html`<div class="callout notice">This run was cut off. What it published stands; the next run carries on.</div>`}
     ${told
       .filter(isTrouble)
       .slice(0, 20)
@@ -119,7 +120,8 @@ function Timeline({ builds, started, seconds, query }) {
     ["Asset", ({ name }) => html`<b><${AssetLink} name=${name} /></b>`],
     ["Status", ({ status }) => html`<${Badge} state=${status} />`],
     [
-      html`<span class="ends"><span>0</span><span>${duration(length / 2)}</span><span>${duration(length)}</span></span>`,
+      html`<span class="ends"><span>0</span><span>${duration(length / 2)}</span>
+        <span>${duration(length)}</span></span>`,
       span,
       "track",
     ],
@@ -137,7 +139,8 @@ function Timeline({ builds, started, seconds, query }) {
     fresh > 0 &&
     fresh < builds.length &&
     html`<label>
-    <input type="checkbox" checked=${Boolean(query.fresh)} onChange=${() => go(varied({ fresh: !query.fresh }))} /> show ${number(fresh)} fresh
+    <input type="checkbox" checked=${Boolean(query.fresh)}
+      onChange=${() => go(varied({ fresh: !query.fresh }))} /> show ${number(fresh)} fresh
   </label>`;
   const orders = [
     ["In order", { slowest: null }, !query.slowest],

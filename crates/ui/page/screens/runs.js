@@ -19,7 +19,7 @@ import {
 } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 
-const ORDER = ["failed", "stopped", "skipped", "built", "unchanged", "fresh"];
+const ORDER = ["failed", "stopped", "running", "queued", "skipped", "built", "unchanged", "fresh"];
 
 /** "2 built, 40 fresh". */
 export const tally = (counts) =>
@@ -53,16 +53,19 @@ export function Runs({ query }) {
         ? html`<${Empty} title="Every run has passed" />`
         : html`<${Empty} title="Nothing has run yet"><${Command} text="run" /> builds the project.<//>`;
     }
+    const [newest, oldest] = [rows[0].run, rows.at(-1).run];
     const longest = Math.max(...rows.map(({ seconds }) => seconds ?? 0));
+    const extent = `runs ${oldest} to ${newest}; the longest took ${duration(longest)}`;
     const bar = (
       run,
-    ) => html`<a class=${state(run)} href=${link(["runs", run.run])} tabindex="-1" title="Run ${run.run}: ${state(run)}">
+    ) => html`<a class=${state(run)}
+      href=${link(["runs", run.run])} tabindex="-1" title="Run ${run.run}: ${state(run)}">
       <i style=${{ height: `${(100 * (run.seconds ?? longest)) / (longest || 1)}%` }} />
     </a>`;
     return html`
       ${
         rows.length > 4 &&
-        html`<${Card} title="Duration" note="runs ${rows.at(-1).run} to ${rows[0].run}; the longest took ${duration(longest)}">
+        html`<${Card} title="Duration" note=${extent}>
         <div class="strip body" aria-hidden="true">${rows.toReversed().map(bar)}</div>
       <//>`
       }
@@ -76,7 +79,8 @@ export function Runs({ query }) {
     ["Did not pass", { trouble: true, before: null }, query.trouble],
   ];
   return html`<div class="page">
-    <header class="heading"><h1>Runs</h1><span class="end"><${Choice} label="Runs shown" choices=${choices} /></span></header>
+    <header class="heading"><h1>Runs</h1><span class="end">
+      <${Choice} label="Runs shown" choices=${choices} /></span></header>
     ${loaded(past, show)}
   </div>`;
 }

@@ -96,7 +96,6 @@ pub(super) fn describe(view: &View, name: &str, latest: &Latest) -> Result<Value
         "rows": (is_table && head.version > 0).then_some(head.rows),
         "champion": head.champion,
         "published": latest.published,
-        "notices": latest.notices,
         "run": latest.run,
         "since": latest.since,
         "why": latest.why,

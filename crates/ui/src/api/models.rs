@@ -35,7 +35,7 @@ pub(super) fn one(Request { view, name, asked, .. }: &Request) -> Result<Value> 
     let line = |Listed { version, champion, served, card, .. }: &Listed| {
         json!({
             "version": version, "champion": champion, "has_served": !served.is_empty(), "run": card.run,
-            "as_of": card.as_of, "trained": card.trained, "metrics": card.metrics, "spread": card.spread,
+            "as_of": card.as_of, "metrics": card.metrics, "spread": card.spread,
         })
     };
     Ok(json!({"versions": Vec::from_iter(listed.iter().map(line)), "shown": shown}))

@@ -54,7 +54,6 @@ pub(super) fn stop(Request { view, name, .. }: &Request) -> Result<Value> {
         "batches": Vec::from_iter(ledger.notes.stopped.iter().map(batch)),
         "run": turn.as_ref().map(|turn| turn.run),
         "private": evidence.private,
-        "withheld": view.vouched(name).err(),
         "review": view.index.reviews(&view.store, Some(name), 1)?.pop(),
     }))
 }

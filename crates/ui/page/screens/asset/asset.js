@@ -57,8 +57,10 @@ function Shown({ section, about, tab, query }) {
       ["Last run", run > 0 && html`<${RunLink} run=${run} />`],
       ["File", file && html`<code>${file}</code>`],
     ]} />
-    ${state === "failed" && html`<div class="callout failed"><b>It failed in <${RunLink} run=${run} />.</b><pre>${why}</pre></div>`}
-    ${state === "skipped" && html`<div class="callout">It was skipped in <${RunLink} run=${run} />: <${Sentence} text=${why} />.</div>`}
+    ${state === "failed" &&
+      html`<div class="callout failed"><b>It failed in <${RunLink} run=${run} />.</b><pre>${why}</pre></div>`}
+    ${state === "skipped" &&
+      html`<div class="callout">It was skipped in <${RunLink} run=${run} />: <${Sentence} text=${why} />.</div>`}
     <nav class="tabs" aria-label="Sides of the asset">${tabs.map(heading)}</nav>
     <${Tab} about=${about} name=${name} query=${query} />
   `;

@@ -43,7 +43,8 @@ export function Checks({ name: asset, query }) {
     const side = (key) => points.map((point) => (isOff(point) ? null : (point[key] ?? null)));
     return html`<${Series}
       key=${name} title=${unit ? `${name}: ${unit}` : name} steps=${points.map(step)} lines=${[{ values }]}
-      band=${[side("low"), side("high")]} guides=${["low", "high", "usual"].map(side)} fromZero=${Boolean(unit)} ...${unit === "share missing" ? { format: percent } : { tick: compact }}
+      band=${[side("low"), side("high")]} guides=${["low", "high", "usual"].map(side)} fromZero=${Boolean(unit)}
+        ...${unit === "share missing" ? { format: percent } : { tick: compact }}
     />`;
   };
   const columns = [
@@ -68,18 +69,21 @@ export function Checks({ name: asset, query }) {
       GRAVITY[other.last.outcome] - GRAVITY[one.last.outcome] || other.faults - one.faults;
     const all = Object.entries(checks).map(describe).sort(gravest);
     if (!all.length)
-      return html`<${Empty} title="No check has been made of it">Rules go under <code>columns</code> and <code>checks</code> in its file.<//>`;
+      return html`<${Empty} title="No check has been made of it">
+        Rules go under <code>columns</code> and <code>checks</code> in its file.<//>`;
     const charted = all.filter(({ isCharted }) => isCharted);
     const newest = Math.max(...all.map(({ last }) => last.run));
     const failing = all
       .filter(({ last }) => last.outcome === "fail" && last.run === newest)
       .map(({ name, last }) => ({ name, ...last }));
     return html`
-      ${failing.length > 0 && html`<${Card}><${Findings} checks=${failing} showBatch=${(batch) => batch !== asset} /><//>`}
+      ${failing.length > 0 &&
+        html`<${Card}><${Findings} checks=${failing} showBatch=${(batch) => batch !== asset} /><//>`}
       ${
         charted.length > 0 &&
         html`<p class="legend">
-          <span class="observed">observed</span><span class="allowed">allowed</span><span class="usual">bound, or what is usual</span>
+          <span class="observed">observed</span><span class="allowed">allowed</span>
+            <span class="usual">bound, or what is usual</span>
           <span class="failure">failed</span><span class="unusual">notice</span>
         </p>
         <div class="grid">${charted.map(chart)}</div>`

@@ -36,25 +36,30 @@ export function Decision({ asset, batch, batches }) {
     );
   };
   const choice = ([value, title, meaning, obstacle]) => html`<label class="option">
-    <input type="radio" name="decision" value=${value} required disabled=${Boolean(obstacle)} onChange=${() => setDecision(value)} />
+    <input type="radio" name="decision" value=${value} required disabled=${Boolean(obstacle)}
+      onChange=${() => setDecision(value)} />
     <span><b>${title}</b><small class="quiet">${obstacle || meaning}</small></span>
   </label>`;
   const stands = asset.version ? `version ${asset.version} is published` : "nothing is published";
   return html`<${Card} title="Decide" note=${stands}>
     <form class="body" onSubmit=${send}>
       <div role="radiogroup" aria-label="Decision">${choices.map(choice)}</div>
-      ${batches.length > 1 && html`<label><input type="checkbox" onChange=${() => setForAll(!isForAll)} /> For all ${batches.length} batches</label>`}
+      ${batches.length > 1 && html`<label>
+        <input type="checkbox" onChange=${() => setForAll(!isForAll)} /> For all ${batches.length} batches</label>`}
       ${
         open.length > 0 &&
         html`
-        <label class="field">Reason<textarea name="reason" rows="3" required maxlength="2000" placeholder="Kept with the decision" /></label>
-        <label class="field">Your name<input name="who" maxlength="200" autocomplete="name" placeholder="By default, the server's user" /></label>
+        <label class="field">Reason<textarea name="reason" rows="3" required maxlength="2000"
+          placeholder="Kept with the decision" /></label>
+        <label class="field">Your name<input name="who" maxlength="200" autocomplete="name"
+          placeholder="By default, the server's user" /></label>
         ${error && html`<${Failure} error=${error} />`}
         <button class="button primary" disabled=${isBusy || problems.length > 0}>
           ${isBusy ? "Recording…" : (open.find(([value]) => value === decision)?.[1] ?? "Record the decision")}
         </button>`
       }
-      <p class="quiet">${problems.length ? "A decision can be recorded once the project loads." : "If the data can be corrected, do that and run again instead."}</p>
+      <p class="quiet">${problems.length ? "A decision can be recorded once the project loads."
+        : "If the data can be corrected, do that and run again instead."}</p>
     </form>
   <//>`;
 }

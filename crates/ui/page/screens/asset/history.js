@@ -64,7 +64,8 @@ function Charts({ turns, isTable }) {
     { title: "Peak memory of the run so far", lines: [line(({ peak_memory }) => peak_memory)], format: bytes },
   ];
   const steps = turns.map(step);
-  return html`<div class="grid">${charts.filter(Boolean).map((chart) => html`<${Series} key=${chart.title} steps=${steps} ...${chart} />`)}</div>`;
+  return html`<div class="grid">${charts.filter(Boolean).map((chart) =>
+    html`<${Series} key=${chart.title} steps=${steps} ...${chart} />`)}</div>`;
 }
 
 function columns({ is_table, upstream }) {

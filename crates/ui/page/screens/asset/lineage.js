@@ -22,7 +22,8 @@ export function Lineage({ name, query }) {
     const count = (way) => reach(family, name, Infinity, [way]).size - 1;
     return html`<section class="card stage lineage">
       <header>
-        <${Choice} label="Assets shown" choices=${DEPTHS.map(([text, value]) => [text, { depth: value }, value === depth])} />
+        <${Choice} label="Assets shown"
+          choices=${DEPTHS.map(([text, value]) => [text, { depth: value }, value === depth])} />
         <span class="quiet">${count("upstream")} upstream, ${count("downstream")} downstream</span>
       </header>
       <${Graph}

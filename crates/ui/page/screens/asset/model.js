@@ -26,7 +26,8 @@ export function Model({ name, query }) {
       const side = (sign) =>
         versions.map(({ metrics, spread }) => (name in spread ? metrics[name] + sign * spread[name] : null));
       const lines = [{ values: versions.map(({ metrics }) => metrics[name] ?? null) }];
-      return html`<${Series} key=${name} title=${name} steps=${steps} lines=${lines} band=${[side(-1), side(1)]} format=${metric} fromZero=${false} />`;
+      return html`<${Series} key=${name} title=${name} steps=${steps} lines=${lines} band=${[side(-1), side(1)]}
+        format=${metric} fromZero=${false} />`;
     };
     const columns = [
       ["Version", ({ version }) => html`<b><a href=${varied({ version })}>v${version}</a></b>`],
@@ -49,7 +50,8 @@ export function Model({ name, query }) {
       </p>
       <div class="grid">${names.slice(0, CHARTED).map(chart)}</div>
       <${Card} title="Versions">
-        <${Table} columns=${columns} rows=${versions.toReversed()} most=${8} isChosen=${({ version }) => version === shown?.version} />
+        <${Table} columns=${columns} rows=${versions.toReversed()} most=${8}
+          isChosen=${({ version }) => version === shown?.version} />
       <//>
       ${shown && html`<${Version} card=${shown} />`}
     `;
@@ -101,7 +103,8 @@ function Version({ card }) {
           ["Platform", card.platform],
         ]} />
       </div>
-      <ul class="findings">${warnings.map((warning) => html`<li class="notice"><${Sentence} text=${capital(warning)} /></li>`)}</ul>
+      <ul class="findings">${warnings.map((warning) =>
+        html`<li class="notice"><${Sentence} text=${capital(warning)} /></li>`)}</ul>
     <//>
     <${Card} title="Built from"><${Table} columns=${data} rows=${card.data} most=${10} /><//>
   </div>`;

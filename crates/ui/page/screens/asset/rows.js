@@ -10,7 +10,8 @@ const TITLES = { table: "Published", dropped: "Dropped", rejected: "Rejected" };
 export function Rows({ name, query }) {
   const holding = Object.hasOwn(TITLES, query.holding) ? query.holding : "table";
   const choices = Object.entries(TITLES).map(([key, title]) => [title, { holding: key }, key === holding]);
-  return html`<${Choice} label="Rows shown" choices=${choices} /><${Sample} key=${holding} name=${name} holding=${holding} />`;
+  return html`<${Choice} label="Rows shown" choices=${choices} />
+    <${Sample} key=${holding} name=${name} holding=${holding} />`;
 }
 
 /** `blamed` says of a column's name whether it should stand out. With it, nothing is said of an absence of rows. */
@@ -25,9 +26,11 @@ export function Sample({ name, holding, title = `${TITLES[holding]} rows`, most 
         column.pii ? html`<span class="absent">hidden</span>` : (row[place] ?? html`<span class="absent">null</span>`),
       `cell ${column.number ? "number" : ""} ${blamed?.(column.name) ? "blamed" : ""}`,
     ];
-    const note = html`${rows.length < total ? `the first ${rows.length} of ${number(total)}` : counted(total, "row")}${" · "}
-      <${Command} text=${`query "select * from ${holding === "table" ? "" : `${holding}.`}${name}"`} />`;
-    return html`<${Card} title=${title} note=${note}><${Table} columns=${columns.map(column)} rows=${rows} most=${most} /><//>`;
+    const count = rows.length < total ? `the first ${rows.length} of ${number(total)}` : counted(total, "row");
+    const query = `query "select * from ${holding === "table" ? name : `${holding}.${name}`}"`;
+    const note = html`${count} · <${Command} text=${query} />`;
+    return html`<${Card} title=${title} note=${note}>
+      <${Table} columns=${columns.map(column)} rows=${rows} most=${most} /><//>`;
   };
   return loaded(useData(["assets", name, "rows"], { holding }), show);
 }

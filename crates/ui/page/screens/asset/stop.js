@@ -25,18 +25,22 @@ export function Stop({ name, about: { asset, columns }, query }) {
     const failed = batch.checks.filter(({ outcome }) => outcome === "fail");
     const words = new Set(failed.flatMap((check) => `${check.name} ${check.message}`.split(/[^\p{L}\p{N}_]+/u)));
     const blamed = (column) => words.has(column) || failed.some((check) => check.name.startsWith(`${column}.`));
-    const choose = html`<select aria-label="Batch" value=${batch.batch} onChange=${(event) => go(varied({ batch: event.target.value }))}>
+    const choose = html`<select aria-label="Batch" value=${batch.batch}
+      onChange=${(event) => go(varied({ batch: event.target.value }))}>
       ${batches.map(({ batch }) => html`<option value=${batch}>${batch}</option>`)}
     </select>`;
-    const note = html`${batches.length > 1 && `one of ${batches.length} batches `}stopped in <${RunLink} run=${run} />; ${counted(batch.passed, "check")} passed`;
+    const among = batches.length > 1 && `one of ${batches.length} batches `;
+    const note = html`${among}stopped in <${RunLink} run=${run} />; ${counted(batch.passed, "check")} passed`;
     const title = batches.length > 1 ? "Rejected rows of all batches" : "Rejected rows";
     return html`<div class="review">
       <${Card} title=${batches.length > 1 ? choose : batch.batch} note=${note}>
         <${Findings} checks=${[...failed, ...batch.checks.filter((check) => !failed.includes(check))]} />
       <//>
       <${Decision} key=${batch.fingerprint} asset=${asset} batch=${batch} batches=${batches} />
-      ${batch.compared && html`<${Compared} compared=${batch.compared} hidden=${stop.private} keys=${keys} blamed=${blamed} />`}
-      ${asset.is_table && html`<${Sample} name=${name} holding="rejected" title=${title} most=${10} blamed=${blamed} />`}
+      ${batch.compared &&
+        html`<${Compared} compared=${batch.compared} hidden=${stop.private} keys=${keys} blamed=${blamed} />`}
+      ${asset.is_table &&
+        html`<${Sample} name=${name} holding="rejected" title=${title} most=${10} blamed=${blamed} />`}
     </div>`;
   };
   return loaded(useData(["assets", name, "stop"]), show);
@@ -58,12 +62,15 @@ function Compared({ compared: { rows, columns }, hidden, keys, blamed }) {
   const sorted = columns.toSorted((one, other) => weight(other) - weight(one));
   const legend = html`<span class="legend">
     <span class="batch">this batch, ${counted(rows[0], "row")}</span>
-    ${rows[1] ? html`<span class="baseline">baseline, ${counted(rows[1], "earlier row")}</span>` : "nothing earlier to compare with"}
+    ${rows[1] ? html`<span class="baseline">baseline, ${counted(rows[1], "earlier row")}</span>`
+      : "nothing earlier to compare with"}
   </span>`;
   const figure = (column) =>
-    html`<${Distribution} key=${column.column} column=${column} isPrivate=${hidden.includes(column.column)} hasBaseline=${rows[1] > 0} />`;
+    html`<${Distribution} key=${column.column} column=${column} isPrivate=${hidden.includes(column.column)}
+      hasBaseline=${rows[1] > 0} />`;
   return html`<${Card} title="Distributions" note=${legend}>
     <div class="grid body">${(isWhole ? sorted : sorted.slice(0, DRAWN)).map(figure)}</div>
-    ${!isWhole && sorted.length > DRAWN && html`<button class="more" onClick=${() => setWhole(true)}>Show all ${sorted.length} columns</button>`}
+    ${!isWhole && sorted.length > DRAWN &&
+      html`<button class="more" onClick=${() => setWhole(true)}>Show all ${sorted.length} columns</button>`}
   <//>`;
 }
