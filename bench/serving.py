@@ -35,7 +35,11 @@ FRAUD = {
   time: ts
   features: activity
   derive: {share: "amount / nullif(total, 0)"}""",
-    "assets/fraud.yaml": "model: {from: training, label: is_fraud, inputs: [amount, last, n, share], algorithm: logistic}",
+    "assets/fraud.yaml": """model:
+  from: training
+  label: is_fraud
+  inputs: [amount, last, n, share]
+  algorithm: logistic""",
 }
 
 FEAST = """
@@ -80,11 +84,12 @@ def listening(folder: Path, *command: str) -> Iterator[int]:
     """Runs a server, whose last argument is a free port."""
     with socket.create_server(("127.0.0.1", 0)) as vacant:
         port = vacant.getsockname()[1]
-    with subprocess.Popen([*command, str(port)], cwd=folder, stdout=subprocess.DEVNULL) as server:
+    log = folder / f"{port}.log"
+    with log.open("w") as said, subprocess.Popen([*command, str(port)], cwd=folder, stdout=said, stderr=said) as server:
         try:
             while not answers(port):
                 if server.poll() is not None:
-                    sys.exit(f"`{command[0]}` ended before it listened")
+                    sys.exit(f"`{command[0]}` ended before it listened:\n{log.read_text()}")
                 time.sleep(0.1)
             yield port
         finally:
@@ -131,7 +136,11 @@ class Bench:
                 "online_store": {"type": "redis", "connection_string": f"127.0.0.1:{redis}"},
             }
             write(root, {"feature_store.yaml": json.dumps(settings)})
-            fill = float(subprocess.check_output([programs / "python", "-c", FEAST, self.orders], cwd=root).split()[-1])
+            fill = float(
+                subprocess.check_output([programs / "python", "-Wignore", "-c", FEAST, self.orders], cwd=root).split()[
+                    -1
+                ]
+            )
             options = ["--host", "127.0.0.1", "--workers", "2", "--max-requests", "0", "--no-access-log", "--port"]
             with listening(root, str(programs / "feast"), "serve", *options) as port:
                 return self.load("Feast, Redis: 1 key", port, "/get-online-features", lookup(1)), fill

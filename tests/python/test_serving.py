@@ -100,10 +100,11 @@ def test_redis_going_away_gives_503_and_then_the_same_values(project, redis):
     assert before[0] == 200 and all(outcome == before or outcome[0] == 503 for outcome in outcomes)
 
 
-def test_feasts_client_gets_values_and_its_own_errors(project):
+def test_feasts_client_pushes_and_gets_values_and_its_own_errors(project):
     now = datetime.now(timezone.utc).replace(microsecond=0)
     shop(project)
-    deliver(project, "2.csv", [NEW | {"ts": (now - timedelta(minutes=5)).isoformat()}])
+    project.write("tidegate.yaml", "name: shop\ntimezone: Asia/Kolkata")
+    pushed = [NEW | {"ts": (now - timedelta(minutes=5)).isoformat()}]
     project.write(
         "assets/shops.yaml", "features: {from: orders, entity: shop, time: ts, values: {n: count(*) over 1h}}"
     )
@@ -125,7 +126,7 @@ def test_feasts_client_gets_values_and_its_own_errors(project):
             url,
             project.path("feast.db"),
         ]
-        said = subprocess.check_output(command, input=json.dumps(requests).encode(), env=project.environment)
+        said = subprocess.check_output(command, input=json.dumps([pushed, requests]).encode(), env=project.environment)
     plain, full, twice, unknown, keyless = json.loads(said)
     entities = {"card": ["new", "unknown"], "shop": [2, 9]}
     assert plain["values"] == entities | {"last": [7.5, None], "last_shop": [2, None], "n": [1, 0]}

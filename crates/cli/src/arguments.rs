@@ -76,7 +76,8 @@ pub enum Command {
     /// Read published tables with SQL
     ///
     /// `"orders@3"` is version 3 of `orders`. `rejected.ASSET`, `dropped.ASSET` and `history.ASSET` hold the rows
-    /// that are not in a table, and `meta.runs`, `meta.builds`, `meta.checks` and `meta.reviews` are the records.
+    /// that are not in a table, and `meta.runs`, `meta.builds`, `meta.checks`, `meta.reviews` and `meta.predictions`
+    /// are the records.
     Query {
         sql: String,
         #[arg(long, value_enum)]

@@ -67,11 +67,10 @@ impl Service {
         let (mut loaded, mut reviewed, mut drifted) = (Instant::now(), None::<Instant>, BTreeMap::new());
         while cancel.sleep(GLANCE).is_ok() {
             let edition = self.edition.load_full();
-            let is_due = match edition.troubles.is_empty() {
-                true => !edition.features.is_current(),
-                false => loaded.elapsed() > RETRY.into(),
-            };
-            if is_due || !edition.store.is_current().unwrap_or(true) {
+            if !edition.store.is_current().unwrap_or(true)
+                || !edition.is_cut_off && !edition.features.is_current()
+                || !edition.troubles.is_empty() && loaded.elapsed() > RETRY.into()
+            {
                 self.reload(&loader, &edition);
                 loaded = Instant::now();
             }

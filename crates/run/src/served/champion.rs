@@ -24,6 +24,7 @@ pub struct Champion {
     pub name: String,
     /// It outlasts a reload that does not change the champion.
     kept: Arc<(Version, Log)>,
+    created: Instant,
     sources: Sources,
     as_trained: Layout,
     /// With floats for all its numbers, for rows that have fractions where training had none.
@@ -58,7 +59,10 @@ impl Champion {
     /// It looks features up in the [`Features`] of the same project. `before` is what has served this model until now.
     pub fn load(runner: &Runner, name: &str, before: Option<&Self>) -> Result<Self> {
         let (project, store) = (runner.project, runner.store);
-        let kept = match before.filter(|before| store.head(name).champion == Some(before.version())) {
+        let head = store.head(name);
+        // An instance that is dropped and built again numbers its versions anew.
+        let before = before.filter(|before| (head.champion, head.created) == (Some(before.version()), before.created));
+        let kept = match before {
             Some(before) => before.kept.clone(),
             None => Arc::new((Version::load(store, name, None)?, Log::new(store, name))),
         };
@@ -83,6 +87,7 @@ impl Champion {
         private.extend(table.map(|table| private_columns(project, store, table)).transpose()?.unwrap_or_default());
         let champion = Self {
             name: name.to_owned(),
+            created: head.created,
             sources: Sources::new(runner, assembly),
             as_trained: layout(assembly.columns.clone())?,
             widened: layout(assembly.columns.iter().map(widen).collect()).ok(),
@@ -93,7 +98,7 @@ impl Champion {
             env: project.env.clone(),
             kept: kept.clone(),
         };
-        if champion.is_python() && before.is_none_or(|before| before.version() != champion.version()) {
+        if champion.is_python() && before.is_none() {
             // So that no request waits for Python to start and import. The model may well refuse a row of blanks.
             let blanks = inputs.iter().map(|input| new_null_array(&input.kind.arrow(), 1)).collect();
             champion.score(runner.python, &runner.cancel, &RecordBatch::try_new(schema_of(inputs), blanks)?).ok();

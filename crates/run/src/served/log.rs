@@ -7,9 +7,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::Float64Type;
 use arrow::json::LineDelimitedWriter;
 use parking_lot::Mutex;
 use tidegate_core::{Duration, Instant};
@@ -27,7 +29,7 @@ const LONGEST: Duration = Duration::days(1);
 
 pub(crate) struct Log {
     folder: PathBuf,
-    /// One for each header in use. They differ only where a request has fractions for an `int` input.
+    /// One for each header in use. They differ where a request has fractions for an `int` input.
     open: Mutex<Vec<Open>>,
 }
 
@@ -57,7 +59,7 @@ impl Log {
         now: Instant,
     ) -> Result<Vec<String>> {
         let mut writer = LineDelimitedWriter::new(Vec::new());
-        writer.write(rows)?;
+        writer.write(&RecordBatch::try_new(rows.schema(), rows.columns().iter().map(finite).collect())?)?;
         let (encoded, time) = (writer.into_inner(), now.to_string());
 
         let mut open = self.open.lock();
@@ -102,6 +104,17 @@ impl Open {
         now < self.begun + LONGEST
             && self.file.try_lock().is_ok()
             && self.file.metadata().is_ok_and(|file| file.nlink() > 0 && file.len() < MOST_BYTES)
+    }
+}
+
+/// JSON would make an infinity null, and to a model the largest float is nearer to it than a blank is.
+fn finite(array: &ArrayRef) -> ArrayRef {
+    match array
+        .as_primitive_opt::<Float64Type>()
+        .filter(|floats| floats.values().iter().any(|value| value.is_infinite()))
+    {
+        Some(floats) => Arc::new(floats.unary::<_, Float64Type>(|value| value.clamp(f64::MIN, f64::MAX))),
+        None => array.clone(),
     }
 }
 

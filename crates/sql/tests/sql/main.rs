@@ -9,6 +9,7 @@ mod failures;
 mod histories;
 mod online;
 mod plans;
+mod predictions;
 mod pushes;
 mod reach;
 mod redis;
