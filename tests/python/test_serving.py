@@ -97,6 +97,8 @@ def test_redis_going_away_gives_503_and_then_the_same_values(project, redis):
             redis.start()
             eventually(lambda: look_up()[0] == 200)
         eventually(lambda: server.send("GET", "/health")[0] == 200)
+        subprocess.run(["redis-cli", "-p", str(redis.port), "flushall"], check=True, capture_output=True)
+        assert look_up() == before, "a store that is only empty is waited for"
     assert before[0] == 200 and all(outcome == before or outcome[0] == 503 for outcome in outcomes)
 
 

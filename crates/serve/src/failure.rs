@@ -1,16 +1,10 @@
 //! Why a request was not answered, and the status and body that say so.
 
-use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
 use serde_json::json;
-use tidegate_core::words::number;
-use tidegate_core::{Instant, Zone};
 use tidegate_http::Refusal;
 use tidegate_run::online;
-
-use crate::MOST_ROWS;
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
@@ -70,30 +64,4 @@ impl IntoResponse for Failure {
         let error = json!({"module": "feast.errors", "class": class, "message": self.refusal.message});
         tidegate_http::json(self.refusal.status, json!(error.to_string()).to_string())
     }
-}
-
-/// It has arrived whole and within its limit before any handler is called.
-pub(crate) async fn bytes(body: Body) -> Result<Bytes> {
-    axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Failure::internal(error.to_string()))
-}
-
-pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(body).map_err(|error| match error.is_data() {
-        true => Failure::invalid(format!("the request has the wrong form: {error}")),
-        false => Failure::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")),
-    })
-}
-
-/// The field `at`.
-pub(crate) fn instant(at: Option<&str>, zone: Zone) -> Result<Option<Instant>> {
-    at.map(|at| Instant::parse(at, zone).map_err(|why| Failure::invalid(format!("in `at`: {why}")))).transpose()
-}
-
-pub(crate) fn within_limit(rows: usize) -> Result<()> {
-    if rows <= MOST_ROWS {
-        return Ok(());
-    }
-    let message =
-        format!("the request has {} rows, and the limit is {}", number(rows as u64), number(MOST_ROWS as u64));
-    Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message))
 }

@@ -10,12 +10,10 @@ mod lookup;
 mod metrics;
 mod predict;
 mod push;
+mod request;
 mod routes;
 mod service;
 
 pub use edition::Host;
 pub use routes::router;
 pub use service::Service;
-
-/// Entities in a lookup, or rows in a push or a prediction.
-const MOST_ROWS: usize = 10_000;

@@ -19,7 +19,8 @@ use tidegate_core::{Column, Instant, Type};
 use tidegate_run::online::{Answer, Ask, Cell, Group, Status};
 
 use crate::edition::Edition;
-use crate::failure::{Failure, Result, bytes, instant, parse, within_limit};
+use crate::failure::{Failure, Result};
+use crate::request::{bytes, instant, parse, within_limit};
 use crate::service::{Service, blocking};
 
 /// A body of this size has too few keys to keep other connections waiting.

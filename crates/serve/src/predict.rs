@@ -15,7 +15,8 @@ use tidegate_run::online;
 use tidegate_run::served::{Champion, Predicted, Unanswered};
 
 use crate::edition::Edition;
-use crate::failure::{Failure, Result, bytes, instant, parse, within_limit};
+use crate::failure::{Failure, Result};
+use crate::request::{bytes, instant, parse, within_limit};
 use crate::service::{LONGEST_WORK, Service, blocking};
 
 #[derive(Deserialize)]

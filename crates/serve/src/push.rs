@@ -13,10 +13,14 @@ use tidegate_project::Kind;
 use tidegate_run::online::{Pushed, Refusal};
 
 use crate::edition::Edition;
-use crate::failure::{Failure, Result, bytes, parse, within_limit};
+use crate::failure::{Failure, Result};
+use crate::request::{bytes, parse, within_limit};
 use crate::service::{Service, blocking};
 
 type Frame = Map<String, Value>;
+
+/// Finds the source's name and its rows in a body.
+type Read = fn(&Edition, &[u8]) -> Result<(String, Frame)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -95,7 +99,7 @@ fn in_utc(time: &mut Value) {
     }
 }
 
-async fn take(service: &Service, body: Body, read: fn(&Edition, &[u8]) -> Result<(String, Frame)>) -> Result<Response> {
+async fn take(service: &Service, body: Body, read: Read) -> Result<Response> {
     let body = bytes(body).await?;
     let answer = |edition: Arc<Edition>| {
         let body = body.clone();

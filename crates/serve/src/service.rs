@@ -9,9 +9,11 @@ use axum::http::{StatusCode, Uri};
 use tidegate_core::{Cancel, Duration};
 use tidegate_project::Project;
 use tidegate_python::Workers;
+use tidegate_run::online::Features;
 use tidegate_run::served::drift;
 use tidegate_store::Store;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
 
 use crate::edition::{Edition, Host, Loader};
 use crate::failure::{Failure, Result};
@@ -132,27 +134,33 @@ impl Service {
             };
             let left =
                 std::time::Duration::from(PATIENCE).saturating_sub(began.get_or_insert_with(Instant::now).elapsed());
-            if tokio::time::timeout(left, self.succeeded(&edition, failure.is_unavailable())).await != Ok(true) {
+            if timeout(left, self.succeeded(&edition, failure.is_unavailable())).await != Ok(true) {
                 return Err(failure);
             }
         }
     }
 
     /// Waits for the edition after this one, if one is on its way.
-    async fn succeeded(&self, edition: &Arc<Edition>, is_lost: bool) -> bool {
+    async fn succeeded(&self, edition: &Arc<Edition>, is_unavailable: bool) -> bool {
         let mut looked = self.looked.subscribe();
-        // The embedded store is never away, so if it is lost it is about to be filled again.
-        let is_coming = !edition.store.is_current().unwrap_or(true) || is_lost && !edition.features.is_remote();
+        let is_replaced = || !Arc::ptr_eq(&self.edition.load(), edition);
+        let is_coming = !edition.is_cut_off
+            && (!edition.store.is_current().unwrap_or(true) || is_unavailable && is_lost(&edition.features).await);
         // The look that is under way may have begun too early to see it.
         for _ in 0..2 {
-            if !Arc::ptr_eq(&self.edition.load(), edition) {
-                break;
-            } else if !is_coming || edition.is_cut_off || looked.changed().await.is_err() {
-                return false;
+            if is_coming && !is_replaced() {
+                looked.changed().await.ok();
             }
         }
-        !Arc::ptr_eq(&self.edition.load(), edition)
+        is_replaced()
     }
+}
+
+/// Whether a store that is unavailable is about to be filled again, and not away, which only Redis can be.
+async fn is_lost(features: &Arc<Features>) -> bool {
+    let asked = features.clone();
+    let is_current = async { timeout(RETRY.into(), blocking(None, move || Ok(asked.is_current()))).await };
+    !features.is_remote() || matches!(is_current.await, Ok(Ok(false)))
 }
 
 /// Does the work on a thread that may block, once it has one of `turns`.
@@ -160,7 +168,7 @@ pub(crate) async fn blocking<T: Send + 'static>(
     turns: Option<&Arc<Semaphore>>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let turn: Option<OwnedSemaphorePermit> = match turns {
+    let turn = match turns {
         Some(turns) => turns.clone().acquire_owned().await.ok(),
         None => None,
     };
