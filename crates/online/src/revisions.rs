@@ -94,7 +94,8 @@ pub(crate) fn merge(
     })?;
     let mut all = stored.iter().map(|row| Ok((Row::read(row)?, true))).collect::<Result<Vec<_>>>()?;
     all.extend(new.iter().map(|row| (*row, false)));
-    all.sort_by_key(|(row, is_stored)| std::cmp::Reverse((row.standing, *is_stored)));
+    // A pushed row comes again from the table, whose word is the last.
+    all.sort_by_key(|(row, is_stored)| std::cmp::Reverse((row.standing, !is_stored)));
 
     let (mut rows, mut last) = (Vec::new(), FOREVER);
     for (row, is_stored) in all {

@@ -13,7 +13,7 @@ use crate::{Result, Runner};
 /// [`super::Features::open`] or the next run fills it again; lookups are unavailable until then.
 pub fn destroy(runner: &Runner) -> Result<bool> {
     let path = runner.store.locate(LOCK);
-    if !path.exists() {
+    if !path.exists() && (runner.project.online.is_none() || runner.store.last_entry() == 0) {
         return Ok(false);
     }
     let _turn = lock(&path)?;

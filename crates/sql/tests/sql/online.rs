@@ -13,6 +13,7 @@ use tidegate_core::{Column, Duration, Instant, Type, Zone, schema_of};
 use tidegate_run::online::{Ask, Cell, Features, verify};
 
 use crate::for_seeds;
+use crate::pushes::open;
 use crate::redis::Redis;
 use crate::site::Site;
 
@@ -43,10 +44,6 @@ fn define(site: &Site, random: &mut ChaCha8Rng, (group, table): (&str, &str)) {
         &format!("assets/{group}.yaml"),
         format!("features: {{from: {table}, entity: card, time: ts, {settings}, values: {{{values}}}}}"),
     );
-}
-
-fn open(site: &Site) -> Features {
-    site.runner(&site.store(), Features::open).unwrap()
 }
 
 fn any_row(random: &mut ChaCha8Rng, around: Instant) -> Vec<Value> {

@@ -102,6 +102,68 @@ fn a_bad_push_is_refused_whole_and_quotes_no_value() {
 }
 
 #[test]
+fn values_of_every_type_reach_the_table_as_they_were_pushed() {
+    let site = cards("columns: {price: {type: 'decimal(6,2)'}, day: {type: date}, note: {type: text}}");
+    let row = json!({"id": 1, "seq": 1, "card": "c1", "ts": "2026-05-01T10:00:00Z", "amount": 0.5, "price": 1, "day": "2026-05-01",
+        "note": "a", "ok": true, "tags": ["x"], "place": {"x": 1}});
+    site.remove("data/1.csv");
+    site.write(
+        "assets/orders.yaml",
+        String::from_utf8(site.read("assets/orders.yaml")).unwrap().replace(".csv", ".jsonl"),
+    );
+    site.write("data/1.jsonl", row.to_string());
+    let values = "{price: price, day: day, note: note, ok: ok, tags: tags, place: place, spent: sum(price) over 1h}";
+    site.write("assets/card.yaml", format!("features: {{from: orders, entity: card, time: ts, values: {values}}}"));
+    site.run();
+    let features = open(&site);
+    for (id, note) in [(10, ""), (11, "NA"), (12, " 007 ")] {
+        let more = json!({"id": id, "card": note, "note": note, "price": 0.1, "day": "2026-05-02", "ok": false,
+            "tags": [note, null], "place": {"x": id}});
+        push(&features, more).unwrap();
+    }
+    let differing = || site.runner(&site.store(), |runner| online::verify(runner, &[], 10)).unwrap()[0].differing;
+    assert_eq!((differing(), site.run().assets[0].rows, differing()), (0, Some(4), 0));
+    assert_eq!(
+        site.query("select id, note is null, note, price, day, ok, tags, place from orders where id > 1"),
+        [
+            "10,false,,0.10,2026-05-02,false,[, ],{x: 10}",
+            "11,false,NA,0.10,2026-05-02,false,[NA, ],{x: 11}",
+            "12,false, 007 ,0.10,2026-05-02,false,[ 007 , ],{x: 12}"
+        ]
+    );
+}
+
+#[test]
+fn pushed_rows_do_not_move_a_cursor() {
+    let site = cards("");
+    let sql = |sql: &str| {
+        let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
+        assert!(
+            std::process::Command::new("python3")
+                .args(["-c", script])
+                .arg(site.path("shop.db"))
+                .arg(sql)
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    sql(
+        "create table o (id int, seq int, card text, ts text, amount real); insert into o values (1, 1, 'c1', '2026-05-01T10:00:00Z', 0.5)",
+    );
+    let source = "source: {database: 'sqlite:shop.db', table: o, cursor: seq}";
+    site.write(
+        "assets/orders.yaml",
+        format!("{source}\nkey: id\nupsert: {{order_by: seq}}\ncolumns: {{ts: {{type: timestamp}}}}"),
+    );
+    site.run();
+    push(&open(&site), json!({"seq": 1_000_000})).unwrap();
+    site.run();
+    sql("insert into o values (2, 2, 'c1', '2026-05-01T10:10:00Z', 0.5)");
+    assert_eq!((site.run().assets[0].rows, look(&open(&site))), (Some(3), Ok((7.0, 3))));
+}
+
+#[test]
 fn only_an_upserted_source_of_a_loading_instance_takes_pushes() {
     let (site, _) = started("");
     site.settings("instances: {default: {frozen: true}}");
