@@ -24,10 +24,10 @@ GROUPS = {
 def deliver(path: Path, ids: range, keys: int) -> None:
     """Orders over the 90 days before `AS_OF`."""
     duckdb.sql(f"""
-        select id, (hash(id) % {keys})::bigint as card_id, id % 997 / 4 as amount, id % 7 as items,
+        copy (select id, (hash(id) % {keys})::bigint as card_id, id % 997 / 4 as amount, id % 7 as items,
             timestamptz '2026-01-01 00:00:00Z' + to_seconds((hash(id, 1) % 7776000)::bigint) as ts
-        from range({ids.start}, {ids.stop}) ids(id)
-    """).write_parquet(str(path))
+        from range({ids.start}, {ids.stop}) ids(id)) to '{path}'
+    """)
 
 
 def say(what: str, spent: Cost) -> None:

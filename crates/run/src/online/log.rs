@@ -44,7 +44,7 @@ pub(crate) struct Segment {
 }
 
 /// The rows of one or more pushes, and their numbers. Rows that were erased leave theirs unused.
-pub(super) type Record = (Range<u64>, RecordBatch);
+pub(super) type Record<Rows = RecordBatch> = (Range<u64>, Rows);
 
 impl Log {
     pub fn new(store: &Store, source: &str) -> Self {
@@ -158,7 +158,7 @@ impl Log {
     }
 
     /// The whole records, and where they end. Only the last can have been cut short, or left as zeros.
-    fn split<'b>(&self, bytes: &'b [u8]) -> Result<(Vec<(Range<u64>, &'b [u8])>, usize)> {
+    fn split<'b>(&self, bytes: &'b [u8]) -> Result<(Vec<Record<&'b [u8]>>, usize)> {
         let (mut records, mut rest) = (Vec::new(), bytes);
         while let Some(head) = rest.first_chunk::<HEAD>() {
             let [length, first, end] = [2, 3, 4].map(|place| u64::from_le_bytes(head.as_chunks().0[place]));

@@ -178,13 +178,9 @@ fn pushes_wait_in_sight_and_then_leave_the_disk() {
     let (site, features) = started("drop: {test: amount = 0}");
     std::thread::scope(|scope| {
         let features = &features;
-        (0..8).for_each(|thread| {
-            drop(
-                scope.spawn(move || {
-                    (0..5).for_each(|n| drop(push(features, json!({"id": 10 + thread * 5 + n})).unwrap()))
-                }),
-            )
-        });
+        for first in (10..50).step_by(5) {
+            scope.spawn(move || (first..first + 5).for_each(|id| assert!(push(features, json!({"id": id})).is_ok())));
+        }
     });
     assert_eq!(push(&features, json!({"id": 99, "amount": 0})), Ok(Pushed { rows: 1, dropped: 1 }));
     assert_eq!(look(&features), Ok((7.0, 42)));
