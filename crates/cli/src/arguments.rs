@@ -188,6 +188,8 @@ pub enum Command {
     /// List, rename or drop the instances that the store holds
     #[command(subcommand)]
     Instance(crate::commands::instance::Command),
+    /// Remove a person from every version, instance, prediction log and online store, and keep them out
+    Erase(crate::commands::erase::Arguments),
     /// Merge small files; runs also do this as they go
     Compact {
         /// Only these assets

@@ -50,7 +50,7 @@ pub struct Post {
 }
 
 impl Plan {
-    /// An asset follows its own schedule, or else the nearest ones upstream of it, or else the project's.
+    /// An asset follows its own schedule, or else both the project's and the nearest ones upstream of it.
     pub fn of(project: &Project) -> Result<Self, Problems> {
         let slot = |(owner, schedule): (Option<&str>, &Schedule)| Slot {
             owner: owner.map(str::to_owned),
@@ -70,7 +70,7 @@ impl Plan {
             let follows = |slot: &&mut Slot| match slot.owner.as_deref() {
                 owner if asset.schedule.is_some() => owner == Some(&asset.name),
                 Some(owner) => scheduled.contains(owner) && is_nearest(owner),
-                None => scheduled.is_empty(),
+                None => true,
             };
             slots.iter_mut().filter(follows).for_each(|slot| slot.assets.extend([asset.name.clone()]));
             above.insert(&asset.name, scheduled);

@@ -102,6 +102,12 @@ impl Baseline {
         self.batches.len()
     }
 
+    /// Forgets these values wherever they are listed, and says whether any were.
+    pub fn forget(&mut self, values: &std::collections::BTreeSet<&str>) -> bool {
+        let lists = self.columns.values_mut().flatten().map(|profile| &mut profile.values);
+        lists.map(|list| list.extract_if(.., |(value, _)| values.contains(value.as_str())).count()).sum::<usize>() > 0
+    }
+
     /// Forgets the values of a column that has become private, and says whether any were held.
     pub fn conceal(&mut self, column: &str) -> bool {
         let Some(past) = self.columns.get_mut(column) else { return false };

@@ -13,6 +13,7 @@ use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform, schema_of};
 use tidegate_store::upsert::with_origin;
 use tidegate_store::{Build, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
 
+use crate::erase::{ERASED, Marked};
 use crate::gate::{Inspector, Tally};
 use crate::job::Job;
 use crate::{Error, Result};
@@ -38,6 +39,7 @@ pub(crate) struct Intake<'a> {
     /// For a source, whose rows go where this column says.
     pub partitions: Option<(String, Calendar)>,
     pub keep: Keep<'a>,
+    pub erased: Marked,
     pub gathered: Mutex<Gathered>,
 }
 
@@ -50,8 +52,15 @@ pub(crate) struct Gathered {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(job: &'a Job<'a>, inspector: &'a Inspector<'a>, drops: Vec<DropRule<'a>>, keep: Keep<'a>) -> Self {
-        Self { job, inspector, drops, partitions: None, keep, gathered: Mutex::default() }
+    pub fn new(
+        job: &'a Job<'a>,
+        inspector: &'a Inspector<'a>,
+        drops: Vec<DropRule<'a>>,
+        keep: Keep<'a>,
+    ) -> Result<Self> {
+        let erased = job.asset.reads_outside().then(|| Marked::load(job.project, job.store, &job.asset.name));
+        let erased = erased.transpose()?.unwrap_or_default();
+        Ok(Self { job, inspector, drops, partitions: None, keep, erased, gathered: Mutex::default() })
     }
 
     /// Takes neighbouring rows, which have the table's columns and then perhaps their origin.
@@ -75,6 +84,14 @@ impl<'a> Intake<'a> {
         let (mut kept, mut dropped, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         for batch in batches {
             tally.rows_in += batch.num_rows() as u64;
+            let batch = match self.erased.without(&batch)? {
+                Some(rest) => {
+                    let gone = (batch.num_rows() - rest.num_rows()) as u64;
+                    *tally.dropped.entry(ERASED.to_owned()).or_default() += gone;
+                    rest
+                }
+                None => batch,
+            };
             let batch = self.drop_rows(batch, &mut tally, &mut dropped)?;
             rejected.extend(self.inspector.inspect(&batch, lot, position, &mut tally)?);
             kept.push(match &self.keep {

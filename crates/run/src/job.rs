@@ -127,10 +127,10 @@ impl<'a> Job<'a> {
             .flat_map(|check| [&mut check.message, &mut check.example, &mut check.hint])
             .flatten()
             .for_each(redact);
-        let seconds = crate::runner::seconds(self.started);
+        let seconds = crate::turn::seconds(self.started);
         report.started = Some(self.store.now() - tidegate_core::Duration((seconds * 1e6) as i64));
         published(
-            Build { status, attempts: self.attempt, seconds, peak_memory: crate::runner::peak_memory(), ..report },
+            Build { status, attempts: self.attempt, seconds, peak_memory: crate::turn::peak_memory(), ..report },
             self.project,
             self.asset,
             head,

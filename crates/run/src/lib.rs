@@ -7,6 +7,7 @@ mod decide;
 mod derived;
 mod diff;
 pub mod engine;
+pub mod erase;
 mod error;
 mod features;
 mod gate;
@@ -30,6 +31,7 @@ pub mod served;
 mod source;
 mod step_test;
 mod tables;
+mod turn;
 
 pub use derived::slices::{Backfill, WhichCode};
 pub use diff::{ColumnDiff, Described, Diff, Side, diff};

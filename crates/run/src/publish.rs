@@ -42,15 +42,8 @@ pub(crate) fn publish(
     gate.lineage.clone_from(&ledger.notes.lineage);
     let left_out = if without_stopped { gate.stopped.len() } else { 0 };
     let holding = |holds| kept.iter().chain(&new).filter(move |piece| piece.holds == holds);
-    let (rows, sum) = totals(holding(Holding::Table));
-    let print = fingerprint(&ledger.columns, rows, sum);
-    let table = Digest::of(&(print, &ledger.columns));
-    let content = Content {
-        table,
-        history: Digest::of(&(table, totals(holding(Holding::Deleted)), totals(holding(Holding::Superseded)))),
-        dropped: Digest::of(&(&ledger.columns, totals(holding(Holding::Dropped)))),
-    };
-    let is_changed = job.head.version == 0 || table != job.head.content.table;
+    let (rows, print, content) = measure(&ledger.columns, kept.iter().chain(&new));
+    let is_changed = job.head.version == 0 || content.table != job.head.content.table;
 
     if !kept.is_empty() || new.is_empty() && gate.checks.is_empty() {
         gate.recheck(&kept, &ledger)?;
@@ -105,6 +98,19 @@ pub(crate) fn publish(
     };
     (report.checks, ledger.notes.stopped) = (gate.checks, gate.stopped);
     job.commit(stage, report, status, head, ledger)
+}
+
+/// The rows, fingerprint and content of a table that has these pieces.
+pub(crate) fn measure<'a>(
+    columns: &[Column],
+    pieces: impl IntoIterator<Item = &'a Piece> + Clone,
+) -> (u64, Digest, Content) {
+    let of = |holds| totals(pieces.clone().into_iter().filter(|piece| piece.holds == holds));
+    let (rows, sum) = of(Holding::Table);
+    let print = fingerprint(columns, rows, sum);
+    let table = Digest::of(&(print, columns));
+    let history = Digest::of(&(table, of(Holding::Deleted), of(Holding::Superseded)));
+    (rows, print, Content { table, history, dropped: Digest::of(&(columns, of(Holding::Dropped))) })
 }
 
 /// Records the gate's verdict and its rejected rows, and leaves all else as it is published.

@@ -113,3 +113,13 @@ pub(crate) fn gather(entries: impl Iterator<Item = Result<Entry>>) -> impl Itera
         Some(Ok(past))
     })
 }
+
+/// The `$as_of` of the last run that ended.
+pub(crate) fn last_as_of(store: &Store) -> Result<Instant> {
+    for number in (1..=store.last_entry()).rev() {
+        if let Record::Run(run) = store.entry(number)?.record {
+            return Ok(run.as_of);
+        }
+    }
+    Ok(store.now())
+}

@@ -1,23 +1,19 @@
-//! `run`, `backfill` and `status`.
+//! `run`, `backfill`, `refresh` and `status`: which assets each takes up.
 
 use std::collections::BTreeSet;
 
 use tidegate_core::{Cancel, Duration, Instant};
-use tidegate_project::{Asset, Kind, Project};
+use tidegate_project::{Asset, Project};
 use tidegate_python::Workers;
-use tidegate_store::{Basis, Build, Outcome, Record, Run, RunStatus, Status, Store};
+use tidegate_store::{Basis, Build, Outcome, Run, Status, Store};
 
-use crate::decide::{Reason, decide, wanted};
+use crate::decide::Reason;
 use crate::derived::slices::{self, Backfill};
 use crate::engine::{Bindings, Engine};
-use crate::instance::{self, Sources, reuse};
+use crate::instance::{self, Sources};
 use crate::job::{Job, published};
-use crate::live::Live;
-use crate::schedule::{self, Turn};
-use crate::source::{self, Supply};
-use crate::{Error, Result, derived, features, gate, git, model, publish};
-
-const LONGEST_WAIT: Duration = Duration::seconds(3600);
+use crate::turn::Look;
+use crate::{Error, Result, gate, source};
 
 /// Hears of a run's progress, from any thread.
 pub trait Observer: Sync {
@@ -39,22 +35,6 @@ pub struct Runner<'a> {
     pub observer: &'a dyn Observer,
     pub cancel: Cancel,
     pub as_of: Instant,
-}
-
-/// What all the assets of one run share.
-#[derive(Clone, Copy)]
-struct Plan<'a> {
-    sources: &'a Sources<'a>,
-    backfill: Option<&'a Backfill>,
-    bindings: &'a Bindings,
-    run: u64,
-}
-
-/// What a look at an asset found.
-struct Look {
-    wanted: Basis,
-    reasons: Vec<Reason>,
-    supply: Option<Supply>,
 }
 
 impl Runner<'_> {
@@ -87,6 +67,11 @@ impl Runner<'_> {
         self.build("refresh", &assets, &Sources::open(self, &assets, true)?, &|_| None, None)
     }
 
+    /// Builds those of these tables that are stale, from whatever their other inputs have published.
+    pub(crate) fn compute(&self, command: &str, assets: &[&Asset]) -> Result<Run> {
+        self.build(command, assets, &Sources::Held, &|_| None, None)
+    }
+
     /// The sources of a frozen instance are all taken at one moment, whichever of them its first run needs.
     fn select(&self, names: &[String]) -> Result<Vec<&Asset>> {
         let mut assets = self.project.select(names)?;
@@ -96,6 +81,20 @@ impl Runner<'_> {
             assets = self.project.assets.values().filter(is_wanted).collect();
         }
         Ok(assets)
+    }
+
+    /// The same for the scheduler: an input with a schedule of its own that is not due is read as it is published.
+    pub fn run_due(&self, due: &[String]) -> Result<Run> {
+        let (mut assets, mut wanted) = (self.select(due)?, BTreeSet::from_iter(due.iter().cloned()));
+        let is_held = |name: &String| self.project.assets[name].schedule.is_some() && self.store.head(name).version > 0;
+        for asset in assets.iter().rev() {
+            if wanted.contains(&asset.name) {
+                wanted.extend(asset.upstream().into_iter().filter(|name| !is_held(name)));
+            }
+        }
+        let is_frozen = |asset: &Asset| self.project.instance.frozen && asset.reads_outside();
+        assets.retain(|asset| due.is_empty() || wanted.contains(&asset.name) || is_frozen(asset));
+        self.build("schedule", &assets, &Sources::open(self, &assets, false)?, &|_| None, None)
     }
 
     /// Brings the asset's inputs up to date, and then rebuilds those of its partitions and no others.
@@ -187,215 +186,4 @@ impl Runner<'_> {
             started,
         }
     }
-
-    fn look(&self, asset: &Asset, sources: &Sources) -> Result<Look> {
-        let head = self.store.head(&asset.name);
-        let wanted = |extent| wanted(self.project, asset, &|name| self.store.head(name), extent, self.as_of);
-        if let Some((wanted, reasons)) = sources.look(asset, &head, || wanted(None).checks) {
-            return Ok(Look { wanted, reasons, supply: None });
-        }
-        let supply = match &asset.kind {
-            Kind::Source(source) => Some(Supply::find(self.project, source)?),
-            _ => None,
-        };
-        let wanted = wanted(supply.as_ref().and_then(Supply::extent));
-        let mut reasons = decide(&wanted, &head, self.as_of);
-        let libraries = asset.function().and_then(|_| serde_json::from_value(head.basis.libraries.clone()).ok());
-        reasons.extend(libraries.filter(|libraries| !self.python.still_has(libraries)).map(|_| Reason::Libraries));
-        reasons.extend(crate::online::waiting_rows(self, asset)?.map(Reason::Pushed));
-        Ok(Look { reasons, wanted, supply })
-    }
-
-    fn build(
-        &self,
-        command: &str,
-        assets: &[&Asset],
-        sources: &Sources,
-        demand: &dyn Fn(&Asset) -> Option<Reason>,
-        backfill: Option<&Backfill>,
-    ) -> Result<Run> {
-        sources.check_lender(self.project, assets)?;
-        let is_held = matches!(sources, Sources::Held);
-        // Should the sources not all arrive, the next run goes on with them, rather than hold a mix of two moments.
-        if !is_held && self.store.frozen().is_some() {
-            self.store.record(Record::Freeze(None))?;
-        }
-        let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
-        let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
-        let live = Live::new(self.store, self.observer, command, started, assets);
-        let watched = &Runner { observer: &live, cancel: self.cancel.clone(), ..*self };
-        let plan = Plan { sources, backfill, bindings, run };
-        let turn = |asset, upstream: Vec<&Build>| {
-            let skipped = |why| {
-                Turn::Done(Box::new(published(
-                    Build { status: Status::Skipped, why, ..Build::default() },
-                    self.project,
-                    asset,
-                    &self.store.head(&asset.name),
-                )))
-            };
-            if let Some(blocker) = upstream.iter().find(|build| !build.status.is_settled()) {
-                return skipped(format!(
-                    "`{}` {}",
-                    blocker.name,
-                    if blocker.status == Status::Skipped {
-                        "was skipped".to_owned()
-                    } else {
-                        blocker.status.to_string()
-                    }
-                ));
-            }
-            if self.cancel.check().is_err() {
-                return skipped("interrupted".to_owned());
-            }
-            let (look, demand) = (self.look(asset, sources), demand(asset));
-            match look
-                .as_ref()
-                .ok()
-                .filter(|look| look.reasons.is_empty() && demand.is_none())
-                .and_then(|_| self.fresh(asset, sources))
-            {
-                Some(build) => Turn::Done(build.into()),
-                None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, plan))),
-            }
-        };
-        let mut builds = schedule::each(assets, turn, |build| live.finished(build));
-        crate::online::after_run(self, &mut builds);
-        let git_commit = git::commit(&self.project.root);
-        let report = Run {
-            run,
-            instance: self.store.instance().to_owned(),
-            status: if self.cancel.check().is_err() { RunStatus::Failed } else { RunStatus::of(&builds) },
-            command: command.to_owned(),
-            started,
-            as_of: self.as_of,
-            git_dirty: git_commit
-                .as_ref()
-                .filter(|_| self.store.last_entry() > first_entry)
-                .and_then(|_| git::is_dirty(&self.project.root)),
-            git_commit,
-            seconds: seconds(clock),
-            peak_memory: peak_memory(),
-            assets: builds,
-        };
-        let unrecorded =
-            report.assets.iter().filter(|build| self.store.head(&build.name).entry <= first_entry).cloned().collect();
-        let is_settled = |build: &Build| build.status.is_settled() || !self.project.assets[&build.name].reads_outside();
-        let freezes = self.project.instance.frozen && !is_held && report.assets.iter().all(is_settled);
-        self.store.record(Record::Run(Run {
-            assets: unrecorded,
-            command: report.command.clone(),
-            instance: report.instance.clone(),
-            git_commit: report.git_commit.clone(),
-            ..report
-        }))?;
-        if freezes {
-            self.store.record(Record::Freeze(Some(instance::frozen(&self.project.instance, self.as_of))))?;
-        }
-        Ok(report)
-    }
-
-    /// The record of a fresh asset, unless its gate has something to say or to take back.
-    fn fresh(&self, asset: &Asset, sources: &Sources) -> Option<Build> {
-        let head = self.store.head(&asset.name);
-        let checks = gate::freshness(asset, &head, self.as_of);
-        let is_quiet = !head.stopped && checks.iter().all(|check| check.outcome != Outcome::Fail);
-        let mut notices = crate::served::drift::notices(self.store, &asset.name);
-        notices.extend(sources.notice(self.project, asset, &head));
-        is_quiet.then(|| published(Build { checks, notices, ..Build::default() }, self.project, asset, &head))
-    }
-
-    fn attempts(&self, asset: &Asset, mut look: Result<Look>, demand: Option<Reason>, plan: Plan) -> Build {
-        self.observer.started(&asset.name);
-        let (started, mut wait) = (std::time::Instant::now(), asset.retry.wait);
-        for attempt in 1.. {
-            let (Look { wanted, mut reasons, supply }, failure) = match look {
-                Ok(look) => (look, None),
-                Err(error) => (Look { wanted: Basis::default(), reasons: vec![], supply: None }, Some(error)),
-            };
-            reasons.extend(demand.clone());
-            let job = Job { attempt, started, ..self.job(asset, plan.bindings, &wanted, &reasons, plan.run) };
-            let error = match failure.map_or_else(|| work(&job, supply, plan), Err) {
-                Ok(build) => return build,
-                Err(error) => job.cancel.check().err().map_or(error, Error::Cancelled),
-            };
-            let is_final = error.is_interrupt()
-                || matches!(error, Error::Wrong(_) | Error::Store(tidegate_store::Error::Conflict));
-            let report = failed(&job, error);
-            if is_final || attempt >= asset.retry.attempts {
-                return report;
-            }
-            self.observer.retrying(
-                &asset.name,
-                report.error_detail.as_deref().or(report.error.as_deref()).unwrap_or_default(),
-                wait,
-            );
-            if self.cancel.sleep(wait).is_err() {
-                return report;
-            }
-            (wait, look) =
-                (Duration(wait.0.saturating_mul(2)).min(LONGEST_WAIT.max(wait)), self.look(asset, plan.sources));
-        }
-        unreachable!("attempts are limited")
-    }
-}
-
-fn work(job: &Job, supply: Option<Supply>, Plan { sources, backfill, .. }: Plan) -> Result<Build> {
-    let only_checks = !job.because(|reason| *reason != Reason::Checks);
-    match (&job.asset.kind, supply) {
-        (Kind::Model(model), _) => model::build(job, model, only_checks),
-        (Kind::Features(group), _) => features::build(job, group),
-        _ if only_checks => {
-            publish::recheck(job, &job.stage(), job.report(), (*job.ledger()?).clone(), job.head.basis.extent)
-        }
-        _ if let Sources::Borrowed(lender) = sources
-            && job.asset.reads_outside() =>
-        {
-            lender.build(job)
-        }
-        _ if let Some(build) = reuse::table(job)? => Ok(build),
-        (Kind::Source(source), supply) => {
-            source::build(job, source, supply.map_or_else(|| Supply::find(job.project, source), Ok)?)
-        }
-        (Kind::Step(step), _) => match &job.asset.loading.partition {
-            Some(partition) => slices::build(
-                job,
-                step,
-                partition,
-                backfill.filter(|_| job.because(|reason| *reason == Reason::Backfill)),
-            ),
-            None => derived::step::build(job, step),
-        },
-        (Kind::Predictions(predictions), _) => derived::predictions::build(job, predictions),
-        (Kind::TrainingSet(set), _) => derived::training::build(job, set),
-    }
-}
-
-fn failed(job: &Job, error: Error) -> Build {
-    let (error, error_detail) = match error {
-        Error::Wrong(problem) if problem.file.is_none() && !problem.message.contains(&job.asset.file) => {
-            (problem.in_file(&job.asset.file).to_string(), None)
-        }
-        Error::Compute { summary, detail: Some(_) } if crate::private::is_near(job.project, job.asset) => {
-            (format!("{summary} (the rest is not shown, because it could quote a private column)"), None)
-        }
-        Error::Compute { summary, detail } => (summary, detail),
-        other => (other.to_string(), None),
-    };
-    job.close(Build { error: Some(error), error_detail, ..job.report() }, Status::Failed, &job.head)
-}
-
-pub(crate) fn crashed(asset: &Asset) -> Build {
-    let error = Some("Tidegate itself went wrong here, which is a bug; the message above says where".to_owned());
-    Build { name: asset.name.clone(), status: Status::Failed, attempts: 1, error, ..Build::default() }
-}
-
-pub(crate) fn seconds(since: std::time::Instant) -> f64 {
-    since.elapsed().as_micros() as f64 / 1e6
-}
-
-/// In bytes, where the system tells it.
-pub(crate) fn peak_memory() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }

@@ -59,7 +59,7 @@ pub(crate) fn each<'a>(
                 None => {
                     let (place, outcome) = receiver.recv().expect("a sender is kept here");
                     running -= 1;
-                    (place, outcome.unwrap_or_else(|_| crate::runner::crashed(assets[place])))
+                    (place, outcome.unwrap_or_else(|_| crate::turn::crashed(assets[place])))
                 }
             };
             finished(&build);

@@ -66,9 +66,12 @@ pub(crate) fn find(store: &Store, name: &TableName, at: Option<Instant>) -> Resu
     for (path, _) in ledger.files.iter().filter(|(_, file)| holdings(name.shelf).contains(&file.holds)) {
         if !store.has(path)? {
             let hint = "`retain` in tidegate.yaml says how long old versions are kept".to_owned();
-            return Err(Problem::new(format!("version {} of `{asset}` has been collected by `gc`", then.version))
-                .hint(hint)
-                .into());
+            return Err(Problem::new(format!(
+                "version {} of `{asset}` has been deleted, by `gc` or `erase`",
+                then.version
+            ))
+            .hint(hint)
+            .into());
         }
     }
     Ok((then, Arc::new(ledger)))

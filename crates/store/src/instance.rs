@@ -45,7 +45,14 @@ impl Ledger {
             champions: own.champions,
             ..theirs.notes.clone()
         };
-        Self { files, notes, attachments: Default::default(), reviews: self.reviews.clone(), ..theirs.clone() }
+        Self {
+            files,
+            notes,
+            attachments: Default::default(),
+            reviews: self.reviews.clone(),
+            erased: self.erased.clone(),
+            ..theirs.clone()
+        }
     }
 }
 
@@ -105,6 +112,10 @@ impl Storage for Within {
 
     fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
         self.root.replace(&self.full(path), bytes)
+    }
+
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        self.root.overwrite(&self.full(path), bytes)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>> {

@@ -39,6 +39,7 @@ pub(crate) struct State {
     pub entry: u64,
     pub at: Instant,
     pub runs: u64,
+    pub erased: u64,
     pub frozen: Option<Frozen>,
     pub heads: BTreeMap<String, Arc<Head>>,
     /// The tables whose Delta log may be behind.
@@ -51,8 +52,10 @@ impl State {
         if let Record::Build { run, .. } | Record::Run(crate::Run { run, .. }) = &entry.record {
             self.runs = *run;
         }
-        if let Record::Freeze(frozen) = entry.record {
-            self.frozen = frozen;
+        match entry.record {
+            Record::Freeze(frozen) => self.frozen = frozen,
+            Record::Erased(number) => self.erased = number,
+            _ => {}
         }
         if entry.settled {
             self.unsettled.clear();

@@ -1,7 +1,6 @@
-//! What the store knows about one asset.
+//! An asset's files, deliveries and notes. It grows with the table, so it is read on demand.
 //!
-//! The [`Head`] is all that a run with nothing to do reads. The [`Ledger`] grows with the table and is read on
-//! demand. Neither holds a row's values, so a person can be erased without touching the journal.
+//! Invariant: it holds no row's values, so an erasure leaves it as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Calendar, Column, Digest, Instant, Type};
 use tidegate_profile::Share;
 
+use crate::Files;
+
 /// Why a row is in `dropped.ASSET`.
 pub const REASON: &str = "dropped_because";
 /// Where a row of an upserted source came from. Only its files have this column; its Delta schema does not.
@@ -18,85 +19,6 @@ pub const ORIGIN: &str = "__tidegate_origin";
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Head {
-    /// 0 until something is published.
-    pub version: u64,
-    pub fingerprint: Digest,
-    pub rows: u64,
-    pub content: Content,
-    pub basis: Basis,
-    /// The latest value of each column with `fresh_within`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub newest: BTreeMap<String, Option<Instant>>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub metrics: BTreeMap<String, f64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub spread: BTreeMap<String, f64>,
-    /// The version of a model that serves.
-    #[serde(skip_serializing_if = "is_default")]
-    pub champion: Option<u64>,
-    /// Whether the last gate stopped something.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stopped: bool,
-    /// The journal entry that last changed the asset. The store sets this and the next two.
-    pub entry: u64,
-    pub delta_commits: u64,
-    pub created: Instant,
-}
-
-/// What readers of `ASSET`, `history.ASSET` and `dropped.ASSET` would see, column order included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Content {
-    pub table: Digest,
-    pub history: Digest,
-    pub dropped: Digest,
-}
-
-/// What an asset was built from. It is stale when any of this would now be different.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Basis {
-    pub code: Digest,
-    pub settings: Digest,
-    #[serde(skip_serializing_if = "is_default")]
-    pub variables: BTreeMap<String, Digest>,
-    pub inputs: BTreeMap<String, Seen>,
-    /// A source's list of files, or a step's first partition. None means that only reading can tell.
-    pub extent: Option<Digest>,
-    pub checks: Digest,
-    /// The Python libraries that its code ran on, in the workers' own terms.
-    #[serde(skip_serializing_if = "is_default")]
-    pub libraries: serde_json::Value,
-    /// The values of `$as_of` that would give the same result, if not all of them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub valid: Option<Range<Instant>>,
-    /// A source's paths or function. They say where deliveries come from, so a change rebuilds nothing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub place: Option<Digest>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub taken: Taken,
-}
-
-/// How an instance came by a source's rows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Taken {
-    #[default]
-    Whole,
-    Limited,
-    /// From this version of the instance that loaded it.
-    Borrowed(u64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seen {
-    pub content: Digest,
-    pub version: u64,
-    pub entry: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -111,6 +33,8 @@ pub struct Ledger {
     pub codes: BTreeMap<u32, Code>,
     pub attachments: BTreeMap<Attached, Attachment>,
     pub reviews: BTreeMap<Digest, Ruling>,
+    /// Files that held an erased person, each with the files that have its other rows, or none if it was discarded.
+    pub erased: BTreeMap<String, Option<Files>>,
     pub notes: Notes,
 }
 
@@ -301,6 +225,9 @@ pub struct Change {
     pub attachments: BTreeMap<Attached, Option<Attachment>>,
     #[serde(skip_serializing_if = "is_default")]
     pub reviews: BTreeMap<Digest, Option<Ruling>>,
+    /// These are only ever added.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erased: BTreeMap<String, Option<Files>>,
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Option<Notes>,
 }
@@ -320,6 +247,10 @@ impl Ledger {
             codes: difference(&self.codes, &next.codes),
             attachments: difference(&self.attachments, &next.attachments),
             reviews: difference(&self.reviews, &next.reviews),
+            erased: difference(&self.erased, &next.erased)
+                .into_iter()
+                .filter_map(|(path, fate)| Some((path, fate?)))
+                .collect(),
             notes: (self.notes != next.notes).then(|| next.notes.clone()),
         }
     }
@@ -333,6 +264,7 @@ impl Ledger {
         patch(&mut self.codes, &change.codes);
         patch(&mut self.attachments, &change.attachments);
         patch(&mut self.reviews, &change.reviews);
+        self.erased.extend(change.erased.clone());
         change.notes.iter().for_each(|notes| self.notes.clone_from(notes));
     }
 

@@ -4,7 +4,9 @@
 //! and never change afterwards.
 
 mod delta;
+mod erasure;
 mod error;
+mod head;
 pub mod instance;
 mod journal;
 pub mod keys;
@@ -19,7 +21,9 @@ mod store;
 pub mod upkeep;
 pub mod upsert;
 
+pub use erasure::{Erasure, Files, Marks};
 pub use error::{Error, Result};
+pub use head::{Basis, Content, Head, Seen, Taken};
 pub use journal::{Entry, Update};
 pub use lease::Lease;
 pub use ledger::*;

@@ -3,12 +3,12 @@
 //! A candidate table is the published pieces, less some, plus some. So it can be gated whole before anything is
 //! rewritten, and a gate reads new and old rows in one way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use rayon::prelude::*;
-use tidegate_core::{Column, Digest, Zone, conform, schema_of};
+use tidegate_core::{Column, Digest, Zone, columns_of, conform, schema_of};
 use tidegate_profile::fingerprint::row_hashes;
 
 use crate::parquet::Opened;
@@ -158,6 +158,47 @@ impl Store {
         let mut found = pieces.par_iter().map(from_memory).collect::<Result<Vec<_>, E>>()?;
         from_files.into_iter().flatten().flatten().for_each(|(index, made)| found[index].push(made));
         Ok(found)
+    }
+
+    /// Every column that any of the pieces has. Older files may lack the newer ones.
+    pub fn columns_in(&self, pieces: &[Piece]) -> Result<Vec<Column>> {
+        let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
+        for piece in pieces {
+            let fields = match &piece.place {
+                Place::Memory(batches) => {
+                    batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default()
+                }
+                Place::File { path, file, .. } if opened.insert(path) => {
+                    Opened::new(&self.storage, path, file.size)?.schema().fields().clone()
+                }
+                Place::File { .. } => continue,
+            };
+            if last.as_ref() != Some(&fields) {
+                let found = columns_of(&fields).map_err(Error::damaged(piece.path().unwrap_or("a table")))?;
+                let new: Vec<_> =
+                    found.into_iter().filter(|new| columns.iter().all(|known| known.name != new.name)).collect();
+                columns.extend(new);
+                last = Some(fields);
+            }
+        }
+        Ok(columns)
+    }
+
+    /// What `keep` leaves of the pieces, to which it is shown each batch in order, with all that their files hold.
+    pub fn sift<E: From<Error> + Send>(
+        &self,
+        pieces: &[Piece],
+        mut keep: impl FnMut(RecordBatch) -> Result<RecordBatch, E>,
+    ) -> Result<Vec<Piece>, E> {
+        let mut sifted = Vec::new();
+        for (piece, batches) in
+            pieces.iter().zip(self.scan(pieces, &self.columns_in(pieces)?, |_, batch| Ok::<_, E>(batch))?)
+        {
+            let batches = batches.into_iter().map(&mut keep).collect::<Result<_, E>>()?;
+            sifted.push(Piece::hashed(piece.holds, piece.segment.lot, piece.segment.position, batches));
+        }
+        sifted.retain(|piece| piece.segment.rows > 0);
+        Ok(sifted)
     }
 
     /// `columns` of the pieces, in order.

@@ -20,6 +20,10 @@ pub enum Record {
     Review(Review),
     /// The instance holds its sources still from here on, or with none, lets them move again.
     Freeze(Option<Frozen>),
+    /// A person has been taken out of an asset's files.
+    Erase,
+    /// The store's erasures up to this number are finished here.
+    Erased(u64),
     Compact,
     Collect,
 }
@@ -191,6 +195,16 @@ pub enum Decision {
     Rejected,
     Promoted,
     RolledBack,
+}
+
+impl Record {
+    pub(crate) fn builds_mut(&mut self) -> &mut [Build] {
+        match self {
+            Self::Build { build, .. } => std::slice::from_mut(&mut **build),
+            Self::Run(run) => &mut run.assets,
+            _ => &mut [],
+        }
+    }
 }
 
 impl Review {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tidegate_core::{Cancel, Column, Digest, columns_of};
+use tidegate_core::{Cancel, Column, Digest};
 
 use crate::delta::table_folder;
-use crate::parquet::{Opened, encode};
+use crate::parquet::encode;
 use crate::piece::Place;
 use crate::{Attached, Attachment, DataFile, Error, Head, Holding, Ledger, Piece, Record, Result, Segment, Store};
 
@@ -78,7 +78,7 @@ impl Stage<'_> {
 
     fn write_pack(&self, pack: &[Piece]) -> Result<Vec<Piece>> {
         self.cancel.check()?;
-        let columns = self.columns_in(pack)?;
+        let columns = self.store.columns_in(pack)?;
         let runs = self.store.scan(pack, &columns, |_, batch| Ok::<_, Error>(batch))?;
         let Some(sample) = runs.iter().flatten().max_by_key(|batch| batch.num_rows()) else { return Ok(vec![]) };
         let mut segments: Vec<Segment> = Vec::new();
@@ -89,30 +89,6 @@ impl Stage<'_> {
             }
         }
         self.put_file(pack[0].holds, &encode(&runs, sample)?, segments)
-    }
-
-    /// Every column that any of the pieces has. Older files may lack the newer ones.
-    fn columns_in(&self, pieces: &[Piece]) -> Result<Vec<Column>> {
-        let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
-        for piece in pieces {
-            let fields = match &piece.place {
-                Place::Memory(batches) => {
-                    batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default()
-                }
-                Place::File { path, file, .. } if opened.insert(path) => {
-                    Opened::new(&self.store.storage, path, file.size)?.schema().fields().clone()
-                }
-                Place::File { .. } => continue,
-            };
-            if last.as_ref() != Some(&fields) {
-                let found = columns_of(&fields).map_err(Error::damaged(self.asset))?;
-                let new: Vec<_> =
-                    found.into_iter().filter(|new| columns.iter().all(|known| known.name != new.name)).collect();
-                columns.extend(new);
-                last = Some(fields);
-            }
-        }
-        Ok(columns)
     }
 
     pub(crate) fn put_file(&self, holds: Holding, bytes: &[u8], segments: Vec<Segment>) -> Result<Vec<Piece>> {
@@ -133,12 +109,12 @@ impl Stage<'_> {
         Ok(())
     }
 
-    /// Brings in, without copying, those of the ledger's files that only another instance has. They are left for `gc` if
+    /// Brings in, without copying, those of another instance's files that this one lacks. They are left for `gc` if
     /// they are not published, since an older version here may name them too.
-    pub fn link(&self, from: &Store, ledger: &Ledger) -> Result<()> {
+    pub fn link<'p>(&self, instance: &str, paths: impl Iterator<Item = &'p String>) -> Result<()> {
         let own = self.store.ledger(self.asset)?;
-        let pair = |path| (format!("{}/{path}", from.instance()), format!("{}/{path}", self.store.instance()));
-        let pairs: Vec<_> = ledger.files.keys().filter(|path| !own.files.contains_key(*path)).map(pair).collect();
+        let pair = |path| (format!("{instance}/{path}"), format!("{}/{path}", self.store.instance()));
+        let pairs: Vec<_> = paths.filter(|path| !own.files.contains_key(*path)).map(pair).collect();
         self.store.root.link(&pairs).map_err(Error::io("link the files of", self.asset))
     }
 
@@ -206,7 +182,9 @@ impl Stage<'_> {
             .map(|kind| attached(&before, kind).filter(|old| Some(old) != attached(&ledger, kind).as_ref()));
         // An entry can land even though writing it reports an error, so from here on its files are kept.
         let named = |path: &String| {
-            ledger.files.contains_key(path) || ledger.attachments.values().any(|found| found.path == *path)
+            ledger.files.contains_key(path)
+                || ledger.attachments.values().any(|found| found.path == *path)
+                || ledger.erased.values().flatten().any(|files| files.contains_key(path))
         };
         self.written.lock().retain(|path| !named(path));
         self.store.commit(record, self.asset, head, ledger)?;

@@ -20,6 +20,8 @@ pub trait Storage: Send + Sync {
     fn create(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Swaps in a whole file, without waiting for the disk. Only for what can be made again.
     fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
+    /// Swaps in a whole file durably. Only an erasure changes a file that cannot be made again.
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Every file under a folder, with its size.
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>>;
     fn delete(&self, path: &str) -> io::Result<()>;
@@ -80,6 +82,14 @@ impl Storage for Folder {
         let path = self.locate(path);
         self.draft(&path, bytes)?.persist(&path)?;
         Ok(())
+    }
+
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        let path = self.locate(path);
+        let file = self.draft(&path, bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        sync_parent(&path)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>> {
@@ -152,6 +162,10 @@ impl Storage for Nowhere {
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        self.create(path, bytes)
+    }
+
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
         self.create(path, bytes)
     }
 

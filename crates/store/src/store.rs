@@ -151,6 +151,11 @@ impl Store {
         self.view.lock().state.frozen
     }
 
+    /// The number of the last erasure that has been finished here.
+    pub fn erased(&self) -> u64 {
+        self.view.lock().state.erased
+    }
+
     pub fn last_entry(&self) -> u64 {
         self.view.lock().state.entry
     }
@@ -193,6 +198,7 @@ impl Store {
             head = update.head;
         }
         let found = head.version > 0 && !matches!(moment, Moment::Version(version) if version != head.version);
+        self.ledger(asset)?.amend(&mut head, &mut ledger);
         Ok(found.then_some((head, ledger)))
     }
 
@@ -284,12 +290,7 @@ impl Store {
     }
 
     fn append(&self, mut record: Record, update: Option<(Update, Ledger)>, settled: bool) -> Result<Entry> {
-        let builds = match &mut record {
-            Record::Build { build, .. } => std::slice::from_mut(&mut **build),
-            Record::Run(run) => run.assets.as_mut_slice(),
-            _ => &mut [],
-        };
-        for build in builds {
+        for build in record.builds_mut() {
             build.error_detail = None;
             build.checks.iter_mut().for_each(|check| check.example = None);
         }

@@ -1,6 +1,7 @@
 //! `compact`, `gc` and `verify`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -9,7 +10,7 @@ use tidegate_profile::fingerprint::{fingerprint, row_hashes};
 
 use crate::journal::entry_path;
 use crate::store::create_once;
-use crate::{Attached, Entry, Error, Holding, Ledger, Record, Result, Store, Update, delta, totals};
+use crate::{Attached, DataFile, Entry, Error, Holding, Ledger, Record, Result, Store, Update, delta, totals};
 
 #[derive(Debug, Serialize)]
 pub struct Compacted {
@@ -74,31 +75,33 @@ fn needed(entries: &[Entry], recent: impl Fn(&Entry) -> bool) -> BTreeMap<String
         pins.insert((&update.asset, update.head.version));
         pins.extend(update.head.basis.inputs.iter().map(|(input, seen)| (input.as_str(), seen.version)));
     }
-    let everything = |ledger: &Ledger| {
-        let files = ledger.files.iter().map(|(path, file)| (path.clone(), file.checksum));
-        files.chain(ledger.attachments.values().map(|found| (found.path.clone(), found.checksum))).collect::<Vec<_>>()
-    };
-    let (mut needed, mut ledgers) = (BTreeMap::new(), BTreeMap::<&str, Ledger>::new());
+    let (mut past, mut attached) = (Vec::<(&str, String, Arc<DataFile>)>::new(), Vec::new());
+    let mut ledgers = BTreeMap::<&str, Ledger>::new();
     for (entry, Update { asset, head, change, new_version, .. }) in updates() {
         let ledger = ledgers.entry(asset).or_default();
-        if *new_version && pins.contains(&(asset, head.version - 1)) {
-            let transient = Attached::TRANSIENT.map(|kind| ledger.attachments.get(&kind).map(|found| &found.path));
-            needed.extend(everything(ledger).into_iter().filter(|(path, _)| !transient.contains(&Some(path))));
-        }
-        if recent(entry) {
-            needed.extend(
-                change.removed.keys().filter_map(|path| Some((path.clone(), ledger.files.get(path)?.checksum))),
-            );
-            let replaced = ledger
-                .attachments
-                .get(&Attached::Guideline)
-                .filter(|_| change.attachments.contains_key(&Attached::Guideline));
-            needed.extend(replaced.map(|found| (found.path.clone(), found.checksum)));
-        }
+        let is_pinned = *new_version && pins.contains(&(asset, head.version - 1));
+        let kept: Vec<&String> = match (is_pinned, recent(entry)) {
+            (true, _) => ledger.files.keys().collect(),
+            (_, true) => change.removed.keys().collect(),
+            _ => vec![],
+        };
+        past.extend(
+            kept.into_iter().filter_map(|path| Some((asset.as_str(), path.clone(), ledger.files.get(path)?.clone()))),
+        );
+        let is_kept = |kind: &Attached| {
+            is_pinned && !Attached::TRANSIENT.contains(kind)
+                || *kind == Attached::Guideline && change.attachments.contains_key(kind) && recent(entry)
+        };
+        attached.extend(ledger.attachments.iter().filter(|(kind, _)| is_kept(kind)).map(|(_, found)| found.clone()));
         ledger.apply(change);
     }
-    needed.extend(ledgers.values().flat_map(everything));
-    needed
+    let past = past.iter().filter_map(|(asset, path, file)| ledgers[asset].successors(path, file)).flatten();
+    let files = past.chain(ledgers.values().flat_map(|ledger| ledger.files.clone()));
+    attached.extend(ledgers.values().flat_map(|ledger| ledger.attachments.values().cloned()));
+    files
+        .map(|(path, file)| (path, file.checksum))
+        .chain(attached.into_iter().map(|found| (found.path, found.checksum)))
+        .collect()
 }
 
 /// Reads everything back: the journal, every file's checksum, each table's fingerprint and its Delta log, of which

@@ -4,6 +4,7 @@ pub mod alerts;
 mod check;
 mod contract;
 mod diff;
+pub mod erase;
 pub mod features;
 pub mod init;
 pub mod instance;
@@ -71,6 +72,7 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Score => score::score(global, env),
         Command::Refresh { instance, time } => run::refresh(global, env, instance, time),
         Command::Instance(command) => instance::run(global, env, command),
+        Command::Erase(arguments) => erase::run(global, env, arguments),
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
         Command::Verify => upkeep::verify(global, env),

@@ -28,7 +28,10 @@ pub fn run_for(caller: Caller, global: &Global, env: &Env, assets: &[String], ti
                 .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
                 .say();
         }
-        build(global, project, "run", time, ended, |runner| runner.run(assets, force))
+        build(global, project, "run", time, ended, |runner| match caller {
+            Caller::Scheduler => runner.run_due(assets),
+            _ => runner.run(assets, force),
+        })
     })
 }
 
@@ -111,6 +114,7 @@ fn build(
         let skipped = if build.status.is_settled() { vec![] } else { skipped(&workspace.project, &run, &build.name) };
         report::tell(build, &Setting { file, skipped: Some(skipped) });
     }
+    super::erase::resume(&workspace, run.status)?;
     Ok(run.status.into())
 }
 
@@ -135,6 +139,9 @@ fn skipped<'a>(project: &Project, run: &'a Run, cause: &'a str) -> Vec<&'a str> 
 pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Result {
     let workspace = Workspace::look(with_schedules(global.project(Needs::Assets, env)?)?)?;
     instance::check_names(&workspace.project, &workspace.store)?;
+    if tidegate_run::erase::is_unfinished(&workspace.runner(None, &()))? {
+        super::erase::unfinished(&workspace);
+    }
     let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
     let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
     let fixed = workspace.fixed_time;

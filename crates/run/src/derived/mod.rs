@@ -81,7 +81,7 @@ impl<'a> Results<'a> {
         Self { inspector, stage, gathered: Mutex::default(), misfits: Mutex::default() }
     }
 
-    pub fn intake(&self, drops: Vec<DropRule<'a>>) -> Intake<'a> {
+    pub fn intake(&self, drops: Vec<DropRule<'a>>) -> Result<Intake<'a>> {
         let job = self.inspector.job;
         Intake::new(
             job,
@@ -291,7 +291,7 @@ pub(crate) fn whole(
 
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, stage);
-    let intake = results.intake(drops);
+    let intake = results.intake(drops)?;
     results.take(&intake, None, batches)?;
     results.gathered.lock().absorb(intake.finish());
     let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], &ledger, &mut report)?;

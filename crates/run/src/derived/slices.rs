@@ -313,7 +313,7 @@ fn run(job: &Job, program: &Program, results: &Results, starts: &[Instant], cale
     // Rules that use the slice are compiled for each; otherwise all slices share one intake, and so their files.
     for starts in starts.chunks(if is_sliced { 1 } else { usize::MAX }) {
         let bindings = Bindings { slice: Some(starts[0]..calendar.end_of(starts[0])), ..program.bindings.clone() };
-        let intake = results.intake(job.drop_rules(&program.drop, results.inspector.columns, &bindings)?);
+        let intake = results.intake(job.drop_rules(&program.drop, results.inspector.columns, &bindings)?)?;
         starts.par_iter().try_for_each(|start| {
             let batches = program.rows(job, Some(*start..calendar.end_of(*start)));
             batches

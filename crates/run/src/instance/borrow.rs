@@ -10,8 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::Digest;
-use tidegate_project::{Asset, Instance, Kind, PROJECT_FILE, Problem};
-use tidegate_store::upsert::with_origin;
+use tidegate_project::{Asset, Instance, PROJECT_FILE, Problem};
 use tidegate_store::{Basis, Build, Ledger, Piece, Stage, Status, Store, Taken};
 
 use super::cut::Cut;
@@ -82,7 +81,7 @@ impl<'a> Lender<'a> {
         if self.links.cuts(&job.asset.name) {
             pieces = self.take(job, &stage, &mut ledger)?;
         }
-        stage.link(&self.store, &ledger)?;
+        stage.link(self.store.instance(), ledger.files.keys())?;
         pieces.extend(ledger.pieces(&KEPT));
         // What the lender has passed, or a person there has accepted, is not put to anyone again.
         let their_proof =
@@ -115,24 +114,13 @@ impl<'a> Lender<'a> {
                 parted.extend((rows.count_set_bits() > 0).then_some((pieces, rows)));
             }
         }
-        let has_origins = matches!(job.asset.kind, Kind::Source(_)) && job.asset.loading.upsert.is_some();
         let take = |(pieces, rows): (Vec<Piece>, BooleanBuffer)| {
             job.cancel.check()?;
-            let columns = ledger.columns_of(pieces[0].holds);
-            let columns = if has_origins { with_origin(&columns) } else { columns };
             let mut start = 0;
-            let mut part = |batch: RecordBatch| {
+            let taken = self.store.sift(&pieces, |batch: RecordBatch| {
                 start += batch.num_rows();
                 filter(&batch, rows.slice(start - batch.num_rows(), batch.num_rows()))
-            };
-            let mut taken = Vec::new();
-            for (piece, batches) in
-                pieces.iter().zip(self.store.scan(&pieces, &columns, |_, batch| Ok::<_, Error>(batch))?)
-            {
-                let batches = batches.into_iter().map(&mut part).collect::<Result<_>>()?;
-                taken.push(Piece::hashed(piece.holds, piece.segment.lot, piece.segment.position, batches));
-            }
-            taken.retain(|piece| piece.segment.rows > 0);
+            })?;
             Ok(if taken.iter().any(Piece::is_large) { stage.write(taken)? } else { taken })
         };
         Ok(parted.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat())

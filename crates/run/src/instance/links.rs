@@ -9,7 +9,7 @@ use tidegate_store::{Ledger, Piece};
 use crate::publish::KEPT;
 
 #[derive(Serialize)]
-pub(super) struct Link<'a> {
+pub(crate) struct Link<'a> {
     pub child: &'a str,
     pub column: &'a str,
     pub parent: &'a str,
@@ -18,7 +18,6 @@ pub(super) struct Link<'a> {
 
 pub(super) struct Links<'a> {
     project: &'a Project,
-    /// A source's links come after those of its parents.
     pub all: Vec<Link<'a>>,
     /// The source that is sampled, and all that refer to it, however indirectly.
     pub below: BTreeSet<&'a str>,
@@ -28,18 +27,24 @@ pub(super) struct Links<'a> {
     dated: BTreeSet<&'a str>,
 }
 
+/// A source's links come after those of its parents.
+pub(crate) fn between_sources(project: &Project) -> Vec<Link<'_>> {
+    let is_source = |name: &str| project.assets.get(name).is_some_and(Asset::reads_outside);
+    let mut all = Vec::new();
+    for child in project.assets.values().filter(|asset| asset.reads_outside()) {
+        all.extend(child.contract.checks.iter().filter_map(|check| match &check.test {
+            Test::References { column, asset, target } if is_source(asset) => {
+                Some(Link { child: &child.name, column, parent: asset, target })
+            }
+            _ => None,
+        }));
+    }
+    all
+}
+
 impl<'a> Links<'a> {
     pub fn of(project: &'a Project) -> Self {
-        let is_source = |name: &str| project.assets.get(name).is_some_and(Asset::reads_outside);
-        let mut all = Vec::new();
-        for child in project.assets.values().filter(|asset| asset.reads_outside()) {
-            all.extend(child.contract.checks.iter().filter_map(|check| match &check.test {
-                Test::References { column, asset, target } if is_source(asset) => {
-                    Some(Link { child: &child.name, column, parent: asset, target })
-                }
-                _ => None,
-            }));
-        }
+        let all = between_sources(project);
         let down = |mut found: BTreeSet<&'a str>| {
             all.iter().for_each(|link| found.extend(found.contains(link.parent).then_some(link.child)));
             found

@@ -5,7 +5,7 @@
 mod borrow;
 mod cover;
 mod cut;
-mod links;
+pub(crate) mod links;
 pub(crate) mod reuse;
 
 use tidegate_core::words::quoted;
@@ -138,7 +138,7 @@ fn definition(project: &Project, source: &Asset) -> Basis {
     wanted(project, source, &|_| Default::default(), None, Instant::default())
 }
 
-fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
+pub(crate) fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
     let now = definition(project, source);
     (now.code, now.settings, now.place) != (head.basis.code, head.basis.settings, head.basis.place)
 }

@@ -57,7 +57,7 @@ pub(crate) fn table(job: &Job) -> Result<Option<Build>> {
     if !is_usual {
         return Ok(None);
     }
-    let linked = stage.link(&twin, &ledger).and_then(|()| {
+    let linked = stage.link(twin.instance(), ledger.files.keys()).and_then(|()| {
         let attach = |kind: &Attached| {
             twin.attachment(&theirs, *kind)?.map_or(Ok(()), |bytes| stage.attach(&mut ledger, *kind, &bytes))
         };

@@ -236,6 +236,10 @@ impl Runner<'_> {
                 .collect();
             differences
                 .extend((card.platform != super::platform()).then(|| format!("the platform was {}", card.platform)));
+            let table = &card.data[0];
+            let now = job.store.past(&table.asset, Moment::Version(table.version))?;
+            let is_erased = now.is_some_and(|(head, _)| head.fingerprint != table.fingerprint);
+            differences.extend(is_erased.then(|| format!("rows of `{}` have been erased since", table.asset)));
             Ok(Reproduced {
                 name: job.asset.name.clone(),
                 version: version.number,

@@ -10,9 +10,10 @@ use tidegate_store::Store;
 
 use super::push::Source;
 use super::route::Route;
-use super::sync::{groups, last_as_of, sync_retired};
+use super::sync::{groups, sync_retired};
 use super::waiting::{is_upserted, takes_pushes};
 use super::{Group, LOCK, Pushed, Refusal, lock, not_found, place};
+use crate::records::last_as_of;
 use crate::{Result, Runner};
 
 /// It owns all that it needs, and may be shared by any threads. Lookups see what runs write to the store, in any

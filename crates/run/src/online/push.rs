@@ -22,12 +22,13 @@ use super::log::{Log, Record};
 use super::route::{Arrival, Revised, Route};
 use super::waiting::{consumed, joined, waiting};
 use super::{Group, LOCK, Refusal, column_of_json, lock};
+use crate::erase::Marked;
 use crate::{Error, Result, Runner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pushed {
     pub rows: usize,
-    /// Those of them that a `drop` rule keeps out of the table.
+    /// Those of them that a `drop` rule or an erasure keeps out of the table.
     pub dropped: usize,
 }
 
@@ -36,6 +37,7 @@ pub(super) struct Source {
     columns: Vec<Column>,
     contract: Contract,
     inlet: Inlet,
+    erased: Marked,
     pub log: Log,
     /// The rows that its table has had are numbered below this.
     consumed: u64,
@@ -57,6 +59,7 @@ impl Source {
             columns: ledger.columns.clone(),
             contract: asset.contract.clone(),
             inlet: Inlet::new(runner, asset, &ledger.columns)?,
+            erased: Marked::load(runner.project, runner.store, &asset.name)?,
             log: Log::new(runner.store, &asset.name),
             consumed: consumed(&ledger),
             lock: runner.store.locate(LOCK),
@@ -74,15 +77,18 @@ impl Source {
         groups: &[(&Group, &Route)],
         frame: &Map<String, Value>,
     ) -> Result<Pushed, Refusal> {
-        let batch = self.read(frame)?;
+        let sent = self.read(frame)?;
+        // Not even the log may have the rows of a person who has been erased.
+        let batch = self.erased.without(&sent).map_err(|error| Refusal::BadRequest(error.to_string()))?;
+        let batch = batch.unwrap_or_else(|| sent.clone());
         let check = || {
             let kept = self.inlet.keep(Kept::all(&batch))?;
             self.inlet.check(&kept)?;
             groups.iter().try_for_each(|(group, route)| route.events(&group.reader, kept.clone(), true).map(drop))?;
-            Ok(Pushed { rows: batch.num_rows(), dropped: batch.num_rows() - kept.places.len() })
+            Ok(Pushed { rows: sent.num_rows(), dropped: sent.num_rows() - kept.places.len() })
         };
         let pushed = check().map_err(|error: Error| Refusal::BadRequest(self.env.redact(&error.to_string())))?;
-        if pushed.rows == 0 {
+        if batch.num_rows() == 0 {
             return Ok(pushed);
         }
         let receipt = Receipt::default();

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use tidegate_core::{Column, Digest, Instant};
+use tidegate_core::{Column, Digest};
 use tidegate_online::{Header, Lookups, Place, Shape, Update};
 use tidegate_project::sql::TableName;
 use tidegate_project::{Asset, FeatureGroup, Kind};
-use tidegate_store::{Basis, Build, Ledger, Record, Status, Store};
+use tidegate_store::{Basis, Build, Ledger, Status, Store};
 
 use super::changes::{Change, Files, Filling};
 use super::log::Log;
@@ -47,16 +47,6 @@ pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Pl
         (&Runner { project: &project, cancel: runner.cancel.clone(), ..*runner }, project.asset(&name)?);
     let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
     Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)
-}
-
-/// The `$as_of` of the last run that ended.
-pub(super) fn last_as_of(store: &Store) -> Result<Instant> {
-    for number in (1..=store.last_entry()).rev() {
-        if let Record::Run(run) = store.entry(number)?.record {
-            return Ok(run.as_of);
-        }
-    }
-    Ok(store.now())
 }
 
 /// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.

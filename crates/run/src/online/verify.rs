@@ -23,11 +23,12 @@ use super::inlet::{Inlet, Kept};
 use super::log::{Log, Record};
 use super::push::unseen;
 use super::route::Route;
-use super::sync::{Wanted, groups, last_as_of};
+use super::sync::{Wanted, groups};
 use super::{Ask, Features, Group, LOCK, lock};
 use crate::features::Bound;
 use crate::intake::numbered;
 use crate::private::private_columns;
+use crate::records::last_as_of;
 use crate::{Error, Result, Runner};
 
 /// How many differences of a group are shown.

@@ -79,7 +79,7 @@ impl Reader<'_> {
             });
             let intake = Intake {
                 partitions: self.partitions(&columns),
-                ..Intake::new(job, &inspector, drops, self.keep(&columns))
+                ..Intake::new(job, &inspector, drops, self.keep(&columns))?
             };
             let (failure, ends) = (Mutex::new(None), Mutex::new(vec![0; inputs.len()]));
             let numbering =

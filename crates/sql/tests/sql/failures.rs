@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use tidegate_core::Duration;
+use tidegate_run::erase;
 use tidegate_store::{RunStatus, upkeep};
 
 use crate::site::{Fault, Site, daily, passed};
@@ -96,6 +97,45 @@ fn gc_survives_any_failed_write() {
     let site = shop();
     site.run();
     fail_each_write(&site, |site| site.collect(Duration(0)).is_ok());
+}
+
+#[test]
+fn an_erasure_survives_a_crash_at_any_write() {
+    let start = shop();
+    start.write("assets/copy.sql", "select * from orders");
+    start.run();
+    let erase = |site: &Site| {
+        site.runner(&site.store(), |runner| {
+            if runner.store.erasures(0)?.is_empty() {
+                let person = erase::person(std::slice::from_ref(runner), "orders.id", "1")?;
+                erase::begin(runner, &[erase::Plan::new(runner, &person)?], "orders.id", Some("me".to_owned()), None)?;
+            }
+            erase::finish(runner, &Default::default())
+        })
+    };
+    // Each version that can be read, so that one which should have gone or should have stayed shows.
+    let versions = |site: &Site| {
+        let names = ["orders", "by_day", "total", "copy"].map(|asset| (1..=5).map(move |n| format!("\"{asset}@{n}\"")));
+        let names = names.into_iter().flatten().chain(["history.orders".to_owned()]);
+        names.map(|name| (site.try_query(&format!("select * from {name}")).ok(), name)).collect::<Vec<_>>()
+    };
+    let undisturbed = start.copy(|_| true);
+    erase(&undisturbed).unwrap();
+    assert_eq!(undisturbed.query("select id from \"orders@1\""), ["2"]);
+    assert_eq!(undisturbed.query("select total from total"), ["37"]);
+    assert!(undisturbed.try_query("select * from \"total@3\"").is_err());
+    let expected = (versions(&undisturbed), undisturbed.files(".tidegate/default/tables").len());
+    let writes = undisturbed.disk.writes.load(SeqCst);
+    for fault in (0..writes).map(|at| (at, Fault::Dead)) {
+        let mut site = start.copy(|_| true);
+        site.fail(Some(fault));
+        erase(&site).ok();
+        site.fail(None);
+        assert!(!matches!(erase(&site).unwrap(), erase::Finished::Blocked(_)), "{fault:?}");
+        site.store().settle().unwrap();
+        site.verify();
+        assert_eq!((versions(&site), site.files(".tidegate/default/tables").len()), expected, "{fault:?}");
+    }
 }
 
 #[test]

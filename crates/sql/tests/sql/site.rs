@@ -257,6 +257,10 @@ impl Storage for Disk {
         self.write(true, || self.folder.replace(path, bytes))
     }
 
+    fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
+        self.write(true, || self.folder.overwrite(path, bytes))
+    }
+
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>> {
         self.folder.list(folder)
     }

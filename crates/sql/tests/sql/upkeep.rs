@@ -18,7 +18,7 @@ fn publish(site: &Site, rows: u32, asset: &str) {
 fn readable(site: &Site) -> Vec<u64> {
     let read = |version: &u64| match site.try_query(&format!("select max(id) + 1 from \"points@{version}\"")) {
         Ok(rows) => rows == [(200 + version).to_string()],
-        Err(error) if error.to_string().contains("collected") => false,
+        Err(error) if error.to_string().contains("has been deleted") => false,
         Err(error) => panic!("{error}"),
     };
     (1..=site.store().head("points").version).filter(read).collect()
@@ -64,7 +64,7 @@ fn verify_finds_a_flipped_bit_in_any_file() {
         bytes[20] ^= 1;
         site.write(&name, &bytes);
         let said = upkeep::verify(&store).map_or_else(|error| error.to_string(), |found| found.problems.concat());
-        assert!(said.contains(name.trim_start_matches(".tidegate/")), "{name}: {said}");
+        assert!(said.contains(name.trim_start_matches(".tidegate/default/")), "{name}: {said}");
         bytes[20] ^= 1;
         site.write(&name, &bytes);
     }
