@@ -48,6 +48,10 @@ pub trait Plan: Send + Sync {
     /// The batches may have any Arrow layout of their columns' types. `slice` gives `$start` and `$end`.
     fn run(&self, slice: Option<Range<Instant>>, cancel: &Cancel) -> Result<Batches>;
 
+    /// May read in one pass what the first of these slices need, which are in order of time. Gives how many of them to
+    /// run before asking again: at least one, if there are any. No result depends on it.
+    fn read_ahead(&self, slices: &[Range<Instant>], cancel: &Cancel) -> usize;
+
     /// The columns that it reads of a table.
     fn reads(&self, table: &TableName) -> Result<Vec<Column>>;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Float64Array};
 use arrow::compute::kernels::numeric;
-use arrow::compute::try_binary;
+use arrow::compute::{cast, try_binary};
 use arrow::datatypes::{
     DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
 };
@@ -81,6 +81,12 @@ impl ExprPlanner for Planner {
 
 pub(crate) fn multiply(left: Expr, right: Expr) -> Expr {
     Operation::Multiply.call(left, right)
+}
+
+/// Numbers, and times as counts of their units.
+pub(crate) fn as_floats(values: &ArrayRef) -> Result<Float64Array> {
+    let values = if values.data_type().is_temporal() { &cast(values, &DataType::Int64)? } else { values };
+    Ok(cast(values, &DataType::Float64)?.as_primitive().clone())
 }
 
 fn divides(expression: &Expr) -> bool {

@@ -71,7 +71,8 @@ impl Compiled {
         self.raw(batch).map_or(true, is_finer)
     }
 
-    fn raw(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+    /// The values in whatever type DataFusion gives them.
+    pub fn raw(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         self.expression
             .evaluate(&localise(batch, &self.schema)?)
             .and_then(|values| values.into_array(batch.num_rows()))

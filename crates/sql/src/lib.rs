@@ -3,10 +3,13 @@
 //! Invariant: SQL can reach the tables that it is handed and nothing else. There is no catalog to find more in.
 
 mod aggregate;
+mod ahead;
 mod arithmetic;
 mod cautions;
+mod dates;
 mod error;
 mod formula;
+mod leaders;
 mod lineage;
 mod plan;
 mod reach;
@@ -14,7 +17,9 @@ mod rewrite;
 mod row_wise;
 mod scope;
 mod session;
+mod substitute;
 mod table;
+mod unordered;
 mod zone;
 
 use std::collections::BTreeMap;

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
-use futures::StreamExt;
+use parking_lot::Mutex;
 use tidegate_core::{Cancel, Column, Instant, Type, Zone, columns_of};
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
@@ -22,7 +21,8 @@ use crate::error::explain;
 use crate::rewrite::rewrite;
 use crate::scope::Scope;
 use crate::session::Session;
-use crate::{cautions, lineage, reach, table};
+use crate::table::Hands;
+use crate::{ahead, cautions, lineage, reach, table};
 
 /// Inputs with fewer rows than this are read by one thread.
 const PARALLEL_ROWS: u64 = 100_000;
@@ -35,6 +35,9 @@ pub(crate) struct QueryPlan {
     optimised: OnceLock<Option<LogicalPlan>>,
     columns: Vec<Column>,
     is_large: bool,
+    /// By the start of their slice.
+    ahead: Mutex<BTreeMap<Instant, Hands>>,
+    most_slices: AtomicUsize,
 }
 
 impl QueryPlan {
@@ -78,7 +81,15 @@ impl QueryPlan {
                     .hint("`extract(epoch from …)` gives a length of time in seconds".to_owned())
             })?,
         };
-        Ok(Self { session: session.clone(), plan, optimised: OnceLock::new(), columns, is_large })
+        Ok(Self {
+            session: session.clone(),
+            plan,
+            optimised: OnceLock::new(),
+            columns,
+            is_large,
+            ahead: Mutex::default(),
+            most_slices: 0.into(),
+        })
     }
 
     fn optimised(&self) -> Option<&LogicalPlan> {
@@ -100,38 +111,29 @@ impl Plan for QueryPlan {
     }
 
     fn run(&self, slice: Option<Range<Instant>>, cancel: &Cancel) -> Result<Batches> {
-        let session = self.session.clone();
+        let session = &self.session;
         // Slices run side by side, each on one thread.
         let mut state = if self.is_large && slice.is_none() { session.parallel() } else { &session.serial }.clone();
-        state.mark_start_execution();
         let instant =
             |instant: Instant| ScalarValue::TimestampMicrosecond(Some(instant.0), Some(session.zone.name().into()));
         let plan = match slice {
             Some(slice) => {
+                if let Some(hands) = self.ahead.lock().remove(&slice.start) {
+                    state.config_mut().set_extension(Arc::new(hands));
+                }
                 self.plan.clone().with_param_values(vec![instant(slice.start), instant(slice.end)]).map_err(explain)?
             }
             None => self.plan.clone(),
         };
-        let start = async { execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx()) };
-        let (mut stream, cancel) = (session.runtime()?.block_on(start).map_err(explain)?, cancel.clone());
-        let mut next = move || -> Result<Option<RecordBatch>> {
-            loop {
-                cancel.check()?;
-                if let Ok(batch) = session
-                    .runtime()?
-                    .block_on(async { tokio::time::timeout(Duration::from_millis(25), stream.next()).await })
-                {
-                    return batch.transpose().map_err(explain);
-                }
-            }
-        };
-        // A stream must not be polled after its end or an error.
-        let mut is_over = false;
-        Ok(Box::new(std::iter::from_fn(move || {
-            let batch = if is_over { None } else { next().transpose() };
-            is_over = !matches!(batch, Some(Ok(_)));
-            batch
-        })))
+        session.execute(state, &plan, cancel)
+    }
+
+    fn read_ahead(&self, slices: &[Range<Instant>], cancel: &Cancel) -> usize {
+        let Some(plan) = self.optimised() else { return slices.len() };
+        let most = self.most_slices.fetch_max(slices.len(), Relaxed).max(slices.len());
+        let (count, hands) = ahead::read(&self.session, plan, slices, most, cancel);
+        *self.ahead.lock() = hands;
+        count
     }
 
     fn reads(&self, table: &TableName) -> Result<Vec<Column>> {

@@ -19,24 +19,31 @@ use crate::formula::Compiled;
 use crate::session::Session;
 use crate::table::Stored;
 
-fn scans(plan: &LogicalPlan, table: &TableName) -> Vec<(TableScan, Vec<Column>)> {
+/// A value of the row, and how it must compare with values of the slice.
+type Comparison = (Expr, Vec<(Operator, Expr)>);
+
+pub(crate) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
     let mut scans = Vec::new();
     let _ = plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {
-            scans.extend(
-                Stored::of(&scan.source)
-                    .filter(|stored| stored.name == *table)
-                    .map(|stored| (scan.clone(), stored.columns.clone())),
-            );
+            scans.push(scan.clone());
         }
         Ok(TreeNodeRecursion::Continue)
     });
     scans
 }
 
+fn scans_of(plan: &LogicalPlan, table: &TableName) -> Vec<(TableScan, Vec<Column>)> {
+    let with_columns = |scan: TableScan| {
+        let columns = Stored::of(&scan.source).filter(|stored| stored.name == *table)?.columns.clone();
+        Some((scan, columns))
+    };
+    scans(plan).into_iter().filter_map(with_columns).collect()
+}
+
 /// The columns that any scan of the table returns or filters by.
 pub(crate) fn columns(plan: &LogicalPlan, table: &TableName) -> Vec<Column> {
-    let scans = scans(plan, table);
+    let scans = scans_of(plan, table);
     let reads = |scan: &TableScan, name: &str| {
         scan.projected_schema.has_column_with_unqualified_name(name)
             || scan.filters.iter().any(|filter| filter.column_refs().iter().any(|used| used.name == name))
@@ -53,7 +60,7 @@ pub(crate) fn slices(
     slices: &[Range<Instant>],
 ) -> Vec<bool> {
     let mut reached = vec![false; slices.len()];
-    for (scan, columns) in scans(plan, table) {
+    for (scan, columns) in scans_of(plan, table) {
         let by_scan =
             through(session, &scan.filters, &columns, rows, slices).unwrap_or_else(|| vec![true; slices.len()]);
         reached.iter_mut().zip(by_scan).for_each(|(reached, by_scan)| *reached |= by_scan);
@@ -68,40 +75,54 @@ fn through(
     rows: &[RecordBatch],
     slices: &[Range<Instant>],
 ) -> Option<Vec<bool>> {
-    let has_slice =
-        |expression: &Expr| expression.exists(|part| Ok(matches!(part, Expr::Placeholder(_)))).unwrap_or(true);
     let mut rows = rows.to_vec();
-    // Each is a value of the row, and how it must compare with values of the slice.
-    let mut comparisons: Vec<(Expr, Vec<(Operator, Expr)>)> = Vec::new();
-    for filter in filters.iter().cloned().map(unnormalize_col) {
-        match &filter {
-            _ if !has_slice(&filter) => rows = passing(session, filter, columns, &rows).unwrap_or(rows),
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-                let sides = [Some((left, *op, right)), op.swap().map(|op| (right, op, left))].into_iter().flatten();
-                for (value, op, limit) in
-                    sides.filter(|(value, _, limit)| !has_slice(value) && !limit.any_column_refs())
-                {
-                    match comparisons.iter_mut().find(|(known, _)| known == &**value) {
-                        Some((_, limits)) => limits.push((op, *limit.clone())),
-                        None => comparisons.push((*value.clone(), vec![(op, *limit.clone())])),
-                    }
-                }
-            }
-            _ => {}
-        }
+    for filter in filters.iter().filter(|filter| !has_slice(filter)) {
+        rows = passing(session, unnormalize_col(filter.clone()), columns, &rows).unwrap_or(rows);
     }
-    let mut reached = vec![rows.iter().any(|batch| batch.num_rows() > 0); slices.len()];
-    let edges = [Column::new("$1", Type::Timestamp), Column::new("$2", Type::Timestamp)];
-    let edge = |of: fn(&Range<Instant>) -> i64| {
-        Arc::new(TimestampMicrosecondArray::from_iter_values(slices.iter().map(of)).with_timezone("UTC")) as ArrayRef
-    };
-    let slices =
-        RecordBatch::try_new(schema_of(&edges), vec![edge(|slice| slice.start.0), edge(|slice| slice.end.0)]).ok()?;
-    for (value, limits) in comparisons {
-        let within = within(session, (value, columns, &rows), limits, (&edges, &slices));
+    let (mut reached, edges) = (vec![rows.iter().any(|batch| batch.num_rows() > 0); slices.len()], edges(slices)?);
+    for (value, limits) in comparisons(filters) {
+        let within = within(session, (value, columns, &rows), limits, &edges);
         reached.iter_mut().zip(within.into_iter().flatten()).for_each(|(reached, within)| *reached &= within);
     }
     Some(reached)
+}
+
+fn has_slice(expression: &Expr) -> bool {
+    expression.exists(|part| Ok(matches!(part, Expr::Placeholder(_)))).unwrap_or(true)
+}
+
+pub(crate) fn comparisons(filters: &[Expr]) -> Vec<Comparison> {
+    let mut comparisons: Vec<Comparison> = Vec::new();
+    for filter in filters.iter().filter(|filter| has_slice(filter)).cloned().map(unnormalize_col) {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &filter else { continue };
+        let sides = [Some((left, *op, right)), op.swap().map(|op| (right, op, left))].into_iter().flatten();
+        for (value, op, limit) in sides.filter(|(value, _, limit)| !has_slice(value) && !limit.any_column_refs()) {
+            match comparisons.iter_mut().find(|(known, _)| known == &**value) {
+                Some((_, limits)) => limits.push((op, *limit.clone())),
+                None => comparisons.push((*value.clone(), vec![(op, *limit.clone())])),
+            }
+        }
+    }
+    comparisons
+}
+
+fn edge_columns() -> [Column; 2] {
+    ["$1", "$2"].map(|name| Column::new(name, Type::Timestamp))
+}
+
+/// A row for each slice, on which to evaluate a [`limit`].
+pub(crate) fn edges(slices: &[Range<Instant>]) -> Option<RecordBatch> {
+    let edge = |of: fn(&Range<Instant>) -> i64| {
+        Arc::new(TimestampMicrosecondArray::from_iter_values(slices.iter().map(of)).with_timezone("UTC")) as ArrayRef
+    };
+    RecordBatch::try_new(schema_of(&edge_columns()), vec![edge(|slice| slice.start.0), edge(|slice| slice.end.0)]).ok()
+}
+
+pub(crate) fn limit(session: &Session, limit: Expr) -> Option<Compiled> {
+    let as_column = |part: Expr| {
+        Ok(if let Expr::Placeholder(edge) = &part { Transformed::yes(ident(&edge.id)) } else { Transformed::no(part) })
+    };
+    Compiled::new(session, limit.transform(as_column).ok()?.data, &edge_columns()).ok()
 }
 
 fn passing(session: &Session, filter: Expr, columns: &[Column], rows: &[RecordBatch]) -> Option<Vec<RecordBatch>> {
@@ -114,7 +135,7 @@ fn within(
     session: &Session,
     (value, columns, rows): (Expr, &[Column], &[RecordBatch]),
     limits: Vec<(Operator, Expr)>,
-    (edges, slices): (&[Column], &RecordBatch),
+    slices: &RecordBatch,
 ) -> Option<Vec<bool>> {
     let value = Compiled::new(session, value, columns).ok()?;
     let values = rows.iter().map(|batch| value.evaluate(batch).ok()).collect::<Option<Vec<_>>>()?;
@@ -128,14 +149,7 @@ fn within(
     let are_cut = rows.iter().any(|batch| value.cuts(batch));
     let mut spans = vec![0..sorted.len(); slices.num_rows()];
     for (op, limit) in limits {
-        let as_column = |part: Expr| {
-            Ok(if let Expr::Placeholder(edge) = &part {
-                Transformed::yes(ident(&edge.id))
-            } else {
-                Transformed::no(part)
-            })
-        };
-        let limit = Compiled::new(session, limit.transform(as_column).ok()?.data, edges).ok()?;
+        let limit = self::limit(session, limit)?;
         let (limits, is_cut) = (converter.convert_columns(&[limit.evaluate(slices).ok()?]).ok()?, limit.cuts(slices));
         for (span, limit) in spans.iter_mut().zip(&limits) {
             let (below, up_to) =

@@ -1,17 +1,26 @@
 //! DataFusion, set up once for a project.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::record_batch::{RecordBatch, RecordBatchOptions};
 use datafusion::execution::session_state::SessionStateBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
-use tidegate_core::{Column, Type, Zone};
+use futures::StreamExt;
+use tidegate_core::{Cancel, Column, Type, Zone};
+use tidegate_run::engine::Batches;
 use tidegate_run::{Error, Result};
 use tokio::runtime::Runtime;
 
+use crate::error::explain;
+use crate::leaders::KeepLeaders;
+use crate::substitute::substitute;
 use crate::zone::Local;
 use crate::{aggregate, arithmetic};
 
@@ -36,7 +45,10 @@ impl Session {
         options.sql_parser.map_string_types_to_utf8view = false;
         // Passing rows on as unmerged states would make each of a sum's values a whole state.
         options.execution.skip_partial_aggregation_probe_ratio_threshold = 1.0;
-        let mut state = SessionStateBuilder::new().with_config(config).with_default_features().build();
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.insert(0, Arc::new(KeepLeaders));
+        let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+        let mut state = builder.with_physical_optimizer_rules(rules).build();
         let registered = (aggregate::functions()
             .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
         .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
@@ -57,7 +69,36 @@ impl Session {
         })
     }
 
-    pub fn runtime(&self) -> Result<&Runtime> {
+    /// `state` is a copy of the serial one or of the parallel one.
+    pub fn execute(self: &Arc<Self>, mut state: SessionState, plan: &LogicalPlan, cancel: &Cancel) -> Result<Batches> {
+        state.mark_start_execution();
+        let start = async {
+            let plan = substitute(self, state.optimize(plan)?)?;
+            execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
+        };
+        let mut stream = self.runtime()?.block_on(start).map_err(explain)?;
+        let (session, cancel) = (self.clone(), cancel.clone());
+        let mut next = move || -> Result<Option<RecordBatch>> {
+            loop {
+                cancel.check()?;
+                if let Ok(batch) = session
+                    .runtime()?
+                    .block_on(async { tokio::time::timeout(Duration::from_millis(25), stream.next()).await })
+                {
+                    return batch.transpose().map_err(explain);
+                }
+            }
+        };
+        // A stream must not be polled after its end or an error.
+        let mut is_over = false;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let batch = if is_over { None } else { next().transpose() };
+            is_over = !matches!(batch, Some(Ok(_)));
+            batch
+        })))
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
         let start = || {
             tokio::runtime::Builder::new_multi_thread()
                 .worker_threads(rayon::current_num_threads())

@@ -1,5 +1,6 @@
 //! A published table as DataFusion scans it: a list of files, less those whose partitions a filter rules out.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,8 +9,9 @@ use arrow::datatypes::{Date32Type, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{self, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::{Constraint, Constraints, Statistics};
+use datafusion::common::{Constraint, Constraints, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::{MemTable, TableType, ViewTable, provider_as_source};
@@ -30,6 +32,7 @@ use crate::error::explain;
 use crate::formula::Compiled;
 use crate::session::{Session, localise};
 
+#[derive(Clone)]
 pub(crate) struct Stored {
     pub name: TableName,
     pub columns: Vec<Column>,
@@ -38,6 +41,15 @@ pub(crate) struct Stored {
     files: Vec<File>,
     by: Option<Column>,
     key: Option<Constraints>,
+}
+
+/// The rows that have been read ahead for one slice. A query that is run with these scans them in place of the files.
+#[derive(Default)]
+pub(crate) struct Hands(pub BTreeMap<TableName, Hand>);
+
+pub(crate) struct Hand {
+    pub columns: Vec<Column>,
+    pub rows: Box<dyn Fn() -> datafusion::common::Result<Vec<RecordBatch>> + Send + Sync>,
 }
 
 pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> Result<Arc<dyn TableSource>> {
@@ -74,6 +86,16 @@ pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> 
 impl Stored {
     pub fn of(source: &Arc<dyn TableSource>) -> Option<&Self> {
         source.downcast_ref::<datafusion::datasource::DefaultTableSource>()?.table_provider.downcast_ref()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    /// The table as at most this many tables, in order.
+    pub fn parts(&self, count: usize) -> Vec<Arc<dyn TableSource>> {
+        let part = |files: &[File]| provider_as_source(Arc::new(Self { files: files.to_vec(), ..self.clone() }));
+        self.files.chunks(self.files.len().div_ceil(count).max(1)).map(part).collect()
     }
 
     /// Which files could hold a row that passes the filter. None if it says nothing of the partitions.
@@ -162,6 +184,13 @@ impl TableProvider for Stored {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let (wanted, hands) = (project_schema(&self.schema, projection)?, state.config().get_extension::<Hands>());
+        if let Some(hand) = hands.as_ref().and_then(|hands| hands.0.get(&self.name))
+            && let held = self.session.schema(&hand.columns)
+            && let Ok(places) = wanted.fields().iter().map(|field| held.index_of(field.name())).collect()
+        {
+            return Ok(MemorySourceConfig::try_new_exec(&[(hand.rows)()?], held, Some(places))?);
+        }
         let admitted: Vec<Vec<bool>> = filters.iter().filter_map(|filter| self.admits(filter)).collect();
         let files: Vec<&File> = self
             .files
@@ -171,7 +200,7 @@ impl TableProvider for Stored {
             .map(|(_, file)| file)
             .collect();
         if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
+            return Ok(Arc::new(EmptyExec::new(wanted)));
         }
         let locate = |file: &&File| {
             let mut located = PartitionedFile::new("", file.size);

@@ -103,7 +103,11 @@ impl Program {
             (!slices.contains_key(name) && !wanted.is_empty()).then(|| python::input(job, name)).transpose()
         };
         let whole = names.iter().map(whole).collect::<Result<Vec<_>>>()?;
-        for slice in wanted {
+        let (all, mut read): (Vec<_>, _) = (wanted.iter().flatten().cloned().collect(), vec![0; slices.len()]);
+        for (place, slice) in wanted.into_iter().enumerate() {
+            for (plan, read) in slices.values().zip(&mut read).filter(|(_, read)| **read == place) {
+                *read += plan.read_ahead(&all[place..], &job.cancel);
+            }
             let input = |(name, whole): (&String, &Option<tidegate_python::Frame>)| match whole {
                 Some(frame) => {
                     Ok(tidegate_python::Frame { schema: frame.schema.clone(), batches: frame.batches.clone() })
@@ -187,6 +191,11 @@ impl Program {
 
     pub fn cautions(&self) -> Vec<String> {
         if let Body::Sql(plan) = &self.body { plan.cautions() } else { vec![] }
+    }
+
+    /// How many of these slices to ask for next.
+    pub fn read_ahead(&self, job: &Job, slices: &[Range<Instant>]) -> usize {
+        if let Body::Sql(plan) = &self.body { plan.read_ahead(slices, &job.cancel) } else { slices.len() }
     }
 
     pub fn rows(&self, job: &Job, slice: Option<Range<Instant>>) -> Result<Batches> {

@@ -310,16 +310,27 @@ fn load<'p>(job: &Job, ledger: &Ledger, key: u32, programs: &'p mut BTreeMap<u32
 fn run(job: &Job, program: &Program, results: &Results, starts: &[Instant], calendar: Calendar) -> Result<()> {
     let is_sliced =
         program.drop.iter().any(|(_, sql)| sql.variables.contains_key("start") || sql.variables.contains_key("end"));
+    let slices: Vec<_> = starts.iter().map(|start| *start..calendar.end_of(*start)).collect();
+    let mut read = 0;
     // Rules that use the slice are compiled for each; otherwise all slices share one intake, and so their files.
-    for starts in starts.chunks(if is_sliced { 1 } else { usize::MAX }) {
-        let bindings = Bindings { slice: Some(starts[0]..calendar.end_of(starts[0])), ..program.bindings.clone() };
+    let size = if is_sliced { 1 } else { slices.len().max(1) };
+    for first in (0..slices.len()).step_by(size) {
+        let bindings = Bindings { slice: Some(slices[first].clone()), ..program.bindings.clone() };
         let intake = results.intake(job.drop_rules(&program.drop, results.inspector.columns, &bindings)?)?;
-        starts.par_iter().try_for_each(|start| {
-            let batches = program.rows(job, Some(*start..calendar.end_of(*start)));
-            batches
-                .and_then(|batches| results.take(&intake, Some(*start), batches))
-                .map_err(|error| error.within(format_args!("partition {}", calendar.label(*start))))
-        })?;
+        let mut done = first;
+        while done < first + size {
+            if done == read {
+                read += program.read_ahead(job, &slices[read..]);
+            }
+            let wave = &slices[done..read.min(first + size)];
+            wave.par_iter().try_for_each(|slice| {
+                let batches = program.rows(job, Some(slice.clone()));
+                batches
+                    .and_then(|batches| results.take(&intake, Some(slice.start), batches))
+                    .map_err(|error| error.within(format_args!("partition {}", calendar.label(slice.start))))
+            })?;
+            done += wave.len();
+        }
         results.gathered.lock().absorb(intake.finish());
     }
     Ok(())

@@ -46,7 +46,7 @@ pub(super) struct Folding<F> {
 }
 
 #[inline]
-fn each<T: Copy>(values: &[T], rows: Option<&NullBuffer>, mut visit: impl FnMut(usize, T)) {
+pub(super) fn each<T: Copy>(values: &[T], rows: Option<&NullBuffer>, mut visit: impl FnMut(usize, T)) {
     match rows {
         None => values.iter().enumerate().for_each(|(row, value)| visit(row, *value)),
         Some(rows) => rows.valid_indices().for_each(|row| visit(row, values[row])),
@@ -214,11 +214,12 @@ impl<F: Fold> Folding<F> {
     }
 }
 
-fn chosen(values: &ArrayRef, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
-    let passing = filter.map(|filter| {
-        NullBuffer::new(filter.nulls().map_or_else(|| filter.values().clone(), |known| filter.values() & known.inner()))
-    });
-    NullBuffer::union(values.nulls(), passing.as_ref())
+pub(super) fn passing(filter: &BooleanArray) -> NullBuffer {
+    NullBuffer::new(filter.nulls().map_or_else(|| filter.values().clone(), |known| filter.values() & known.inner()))
+}
+
+pub(super) fn chosen(values: &ArrayRef, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
+    NullBuffer::union(values.nulls(), filter.map(passing).as_ref())
 }
 
 fn encode<F: Fold>(states: &[F]) -> Vec<ArrayRef> {

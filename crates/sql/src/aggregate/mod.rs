@@ -1,14 +1,18 @@
-//! `sum`, `avg`, the variances and the quantiles, in place of DataFusion's.
+//! `count`, `sum`, `avg`, the variances and the quantiles, in place of DataFusion's.
 //!
 //! Invariant: each gives the same bits whatever the order of its rows and however they are shared among threads.
 
-mod collect;
+mod count;
+mod distinct;
 mod fold;
+mod lists;
+mod ordered;
+mod quantile;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
@@ -17,8 +21,11 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 use tidegate_core::Moments;
 
-use self::collect::{Distinct, Quantile};
+pub(crate) use self::distinct::numbering;
+use self::distinct::{Distinct, Distincts};
 use self::fold::{Floats, Folding, Wholes};
+pub(crate) use self::ordered::substitute;
+use self::quantile::Quantile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Statistic {
@@ -50,14 +57,15 @@ pub(crate) fn functions() -> impl Iterator<Item = AggregateUDF> {
         (Statistic::Median, &["median"]),
         (Statistic::Quantile, &["quantile", "quantile_cont", "percentile_cont"]),
     ];
-    all.into_iter().map(|(statistic, names)| {
+    let exact = all.into_iter().map(|(statistic, names)| {
         let names = names.iter().map(ToString::to_string).collect();
         AggregateUDF::new_from_impl(Exact {
             statistic,
             names,
             signature: Signature::user_defined(Volatility::Immutable),
         })
-    })
+    });
+    exact.chain([AggregateUDF::new_from_impl(count::Count::default())])
 }
 
 /// Serves a query with groups or one without.
@@ -70,16 +78,27 @@ impl Exact {
         matches!(self.statistic, Statistic::Median | Statistic::Quantile)
     }
 
-    /// For the statistics that keep no values.
-    fn folding(&self, input: &DataType, output: &DataType) -> Box<dyn Folds> {
-        match (self.statistic, input) {
+    /// What it does with each value that it is shown, distinct or not.
+    fn folding(&self, call: &AccumulatorArgs) -> Result<Box<dyn Folds>> {
+        let (input, output) = (call.expr_fields[0].data_type(), call.return_type());
+        Ok(match (self.statistic, input) {
+            _ if self.collects() => Box::new(Quantile::new(share(call)?, output)),
             (Statistic::Variance(_) | Statistic::Deviation(_), _) => {
                 Box::new(Folding::<Moments>::new(self.statistic, input, output))
             }
             (_, DataType::Float64) => Box::new(Folding::<Floats>::new(self.statistic, input, output)),
             _ => Box::new(Folding::<Wholes>::new(self.statistic, input, output)),
-        }
+        })
     }
+}
+
+fn share(call: &AccumulatorArgs) -> Result<f64> {
+    let share = match call.exprs.get(1).map(|share| share.downcast_ref::<Literal>().map(Literal::value)) {
+        None => 0.5,
+        Some(Some(ScalarValue::Float64(Some(share)))) if (0.0..=1.0).contains(share) => *share,
+        Some(_) => return plan_err!("a quantile is a constant from 0 to 1, as in `quantile(x, 0.99)`"),
+    };
+    Ok(if call.order_bys.first().is_some_and(|order| order.options.descending) { 1.0 - share } else { share })
 }
 
 impl AggregateUDFImpl for Exact {
@@ -132,27 +151,17 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let share = match call.exprs.get(1).map(|share| share.downcast_ref::<Literal>().map(Literal::value)) {
-            None => 0.5,
-            Some(Some(ScalarValue::Float64(Some(share)))) if (0.0..=1.0).contains(share) => *share,
-            Some(_) => Err(plan_datafusion_err!("a quantile is a constant from 0 to 1, as in `quantile(x, 0.99)`"))?,
-        };
-        let share =
-            if call.order_bys.first().is_some_and(|order| order.options.descending) { 1.0 - share } else { share };
-        let input = call.expr_fields[0].data_type();
-        let inner: Box<dyn Accumulator> = match self.collects() {
-            true => Box::new(Quantile::new(share, call.return_type().clone())),
-            false => self.folding(input, call.return_type()),
-        };
-        Ok(if call.is_distinct { Box::new(Distinct::new(inner, input.clone())) } else { inner })
+        let inner = self.folding(&call)?;
+        Ok(if call.is_distinct { Box::new(Distinct::new(inner, call.expr_fields[0].data_type())?) } else { inner })
     }
 
-    fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {
-        !call.is_distinct && !self.collects()
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
     }
 
     fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(self.folding(call.expr_fields[0].data_type(), call.return_type()))
+        let inner = self.folding(&call)?;
+        Ok(if call.is_distinct { Box::new(Distincts::new(inner, call.expr_fields[0].data_type())?) } else { inner })
     }
 
     fn supports_within_group_clause(&self) -> bool {

@@ -72,3 +72,17 @@ fn overflow_and_division_by_zero_are_errors() {
         }
     }
 }
+
+#[test]
+fn rows_can_be_sorted_by_any_function_of_a_sum() {
+    let site = Site::with(&[("t.csv", "n\n1\n4\n9\n"), ("assets/t.yaml", "source: { files: t.csv }")]);
+    site.run();
+    for order in ["abs(n - 5)", "sqrt(abs(n - 5))", "ln(1 + abs(n / 2 - 2))", "log(2, abs(n - 5))", "cosh(n - 4)"] {
+        let queries = [
+            format!("select n from t order by {order} limit 1"),
+            format!("select n from (select n, rank() over (partition by n > 0 order by {order}) r from t) where r = 1"),
+            format!("select (select first_value(n order by {order}) from t)"),
+        ];
+        queries.iter().for_each(|query| assert_eq!(site.query(query), ["4"], "{query}"));
+    }
+}

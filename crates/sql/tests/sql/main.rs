@@ -14,6 +14,7 @@ mod pushes;
 mod reach;
 mod redis;
 mod serving;
+mod shortcuts;
 mod site;
 mod threads;
 mod upkeep;
