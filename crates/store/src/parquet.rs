@@ -4,21 +4,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float64Type, Schema};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
 use bytes::{Buf, Bytes};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
-use parquet::schema::types::ColumnPath;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use tidegate_core::Column;
 
 use crate::{Error, Result, Storage, select};
@@ -29,46 +29,94 @@ const BATCH_ROWS: usize = 32 * 1024;
 
 /// Writes `runs` of batches with one schema. A run of some size ends its row group, so that scans can skip it.
 pub(crate) fn encode(runs: &[Vec<RecordBatch>], sample: &RecordBatch) -> Result<Vec<u8>> {
-    let mut writer =
-        writer(sample, runs.iter().flatten().map(RecordBatch::num_rows).sum::<usize>() * sample.num_columns() * 6)?;
+    let (mut groups, mut group, mut rows) = (Vec::new(), Vec::new(), 0);
     for run in runs {
-        run.iter().try_for_each(|batch| writer.write(batch))?;
-        if writer.in_progress_rows() >= GROUP_ROWS / 16 {
-            writer.flush()?;
+        for (place, batch) in run.iter().enumerate() {
+            let mut rest = batch.clone();
+            while rows + rest.num_rows() > GROUP_ROWS {
+                let room = GROUP_ROWS - std::mem::take(&mut rows);
+                group.push(rest.slice(0, room));
+                groups.push(std::mem::take(&mut group));
+                rest = rest.slice(room, rest.num_rows() - room);
+            }
+            rows += rest.num_rows();
+            group.push(rest);
+            if place + 1 == run.len() && rows >= GROUP_ROWS / 16 {
+                groups.push(std::mem::take(&mut group));
+                rows = 0;
+            }
         }
     }
-    Ok(writer.into_inner()?)
+    groups.extend((rows > 0).then_some(group));
+    let cells = runs.iter().flatten().map(RecordBatch::num_rows).sum::<usize>() * sample.num_columns();
+    let (mut file, encoders) = writer(sample, cells * 6)?;
+    for batches in groups {
+        let mut out = file.next_row_group()?;
+        for (place, encoder) in encoders.iter().enumerate() {
+            encoder.append(batches.iter().map(|batch| batch.column(place)), &mut out)?;
+        }
+        out.close()?;
+    }
+    Ok(file.into_inner()?)
 }
 
-fn writer(sample: &RecordBatch, capacity: usize) -> Result<ArrowWriter<Vec<u8>>> {
-    let mut properties = WriterProperties::builder()
-        .set_max_row_group_row_count(Some(GROUP_ROWS))
-        .set_write_batch_size(8192)
-        .set_offset_index_disabled(true)
+/// A file with the sample's schema, and an encoder for each of its columns.
+fn writer(sample: &RecordBatch, capacity: usize) -> Result<(SerializedFileWriter<Vec<u8>>, Vec<Encoder>)> {
+    let start = |bytes, schema, properties: WriterPropertiesBuilder| {
+        let properties = properties.set_write_batch_size(8192).set_offset_index_disabled(true).build();
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        ArrowWriter::try_new_with_options(bytes, schema, options)?.into_serialized_writer()
+    };
+    let encoder = |(field, array): (&FieldRef, &ArrayRef)| {
+        let (_, factory) = start(Vec::new(), Arc::new(Schema::new([field.clone()])), encoding(array))?;
+        Ok(Encoder { field: field.clone(), factory })
+    };
+    let encoders = sample.schema_ref().fields().iter().zip(sample.columns()).map(encoder).collect::<Result<_>>()?;
+    Ok((start(Vec::with_capacity(capacity), sample.schema(), WriterProperties::builder())?.0, encoders))
+}
+
+/// What suits a column with values like these.
+fn encoding(array: &ArrayRef) -> WriterPropertiesBuilder {
+    // Parquet's bounds leave out NaN, so skipping by a float's would lose rows.
+    let usual = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
-        // Parquet's bounds leave out NaN, so skipping by a float's would lose rows.
         .set_statistics_enabled(EnabledStatistics::None);
-    for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
-        let path = || ColumnPath::new(vec![field.name().clone()]);
-        properties = match array.data_type() {
-            // Packed differences are smaller than a general compressor makes these, and several times quicker.
-            DataType::Int64 | DataType::Timestamp(..) | DataType::Date32 => properties
-                .set_column_dictionary_enabled(path(), false)
-                .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED)
-                .set_column_compression(path(), Compression::UNCOMPRESSED)
-                .set_column_statistics_enabled(path(), EnabledStatistics::Chunk),
-            DataType::Utf8 if repeats(array) => {
-                properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk)
-            }
-            DataType::Float64 if !repeats(array) => properties
-                .set_column_dictionary_enabled(path(), false)
-                .set_column_compression(path(), Compression::UNCOMPRESSED),
-            DataType::Utf8 => properties.set_column_dictionary_enabled(path(), false),
-            _ => properties,
-        };
+    match array.data_type() {
+        // Packed differences are smaller than a general compressor makes these, and several times quicker.
+        DataType::Int64 | DataType::Timestamp(..) | DataType::Date32 => usual
+            .set_dictionary_enabled(false)
+            .set_encoding(Encoding::DELTA_BINARY_PACKED)
+            .set_compression(Compression::UNCOMPRESSED)
+            .set_statistics_enabled(EnabledStatistics::Chunk),
+        DataType::Utf8 if repeats(array) => usual.set_statistics_enabled(EnabledStatistics::Chunk),
+        DataType::Float64 if !repeats(array) => {
+            usual.set_dictionary_enabled(false).set_compression(Compression::UNCOMPRESSED)
+        }
+        DataType::Utf8 => usual.set_dictionary_enabled(false),
+        _ => usual,
     }
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    Ok(ArrowWriter::try_new_with_options(Vec::with_capacity(capacity), sample.schema(), options)?)
+}
+
+/// Encodes one column. The library would set buffers aside for all at once: a megabyte each, however few the rows.
+struct Encoder {
+    field: FieldRef,
+    factory: ArrowRowGroupWriterFactory,
+}
+
+impl Encoder {
+    fn append<'a>(
+        &self,
+        arrays: impl IntoIterator<Item = &'a ArrayRef>,
+        out: &mut SerializedRowGroupWriter<Vec<u8>>,
+    ) -> Result<()> {
+        // Only encryption looks at the row group's number.
+        let mut leaves = self.factory.create_column_writers(0)?;
+        for array in arrays {
+            let values = compute_leaves(&self.field, array)?;
+            values.iter().zip(&mut leaves).try_for_each(|(values, leaf)| leaf.write(values))?;
+        }
+        Ok(leaves.into_iter().try_for_each(|leaf| leaf.close()?.append_to_row_group(out))?)
+    }
 }
 
 /// Whether a dictionary would pay, going by values from all over the array.
@@ -180,7 +228,7 @@ impl Opened {
     /// The bytes of a file like this one, with each row group as `regroup` says. `sample` has the new file's schema,
     /// which must be this one's unless every group is replaced.
     pub fn copy(&self, sample: &RecordBatch, mut regroup: impl FnMut(usize) -> Result<Regroup>) -> Result<Vec<u8>> {
-        let (mut file, factory) = writer(sample, self.source.size as usize * 9 / 8)?.into_serialized_writer()?;
+        let (mut file, encoders) = writer(sample, self.source.size as usize * 9 / 8)?;
         let fields = sample.schema_ref().fields();
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
             let fresh = match regroup(index)? {
@@ -194,22 +242,14 @@ impl Opened {
             let values = |name: &str| fresh.iter().find(|(fresh, _)| fresh == name).map(|(_, arrays)| arrays);
             let kept = (0..fields.len()).filter(|root| values(fields[*root].name()).is_none());
             let old = self.fetch(index, &ProjectionMask::roots(self.metadata.parquet_schema(), kept))?;
-            let mut encoders = factory.create_column_writers(index)?;
-            let roots: Vec<usize> =
-                (0..encoders.len()).map(|leaf| file.schema_descr().get_column_root_idx(leaf)).collect();
-            for (root, field) in fields.iter().enumerate() {
-                for array in values(field.name()).into_iter().flatten() {
-                    let leaves = encoders.iter_mut().skip(roots.partition_point(|other| *other < root));
-                    compute_leaves(field, array)?
-                        .iter()
-                        .zip(leaves)
-                        .try_for_each(|(leaf, encoder)| encoder.write(leaf))?;
-                }
-            }
+            let schema = file.schema_descr();
+            let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
             let mut out = file.next_row_group()?;
-            for (leaf, encoder) in encoders.into_iter().enumerate() {
-                if values(fields[roots[leaf]].name()).is_some() {
-                    encoder.close()?.append_to_row_group(&mut out)?;
+            for (leaf, root) in roots.iter().enumerate() {
+                if let Some(arrays) = values(fields[*root].name()) {
+                    if roots[..leaf].last() != Some(root) {
+                        encoders[*root].append(arrays, &mut out)?;
+                    }
                     continue;
                 }
                 let metadata = group.column(leaf).clone();
