@@ -189,7 +189,7 @@ impl<'a> Builder<'a> {
     }
 
     /// An array from a format with types, whose first value is in row `first`, as this column's type.
-    pub fn convert(&mut self, array: &ArrayRef, first: u64) -> Result<ArrayRef, Stop> {
+    pub fn convert(&mut self, array: &ArrayRef, first: u64, may_stay_packed: bool) -> Result<ArrayRef, Stop> {
         let Rule { kind, zone, basis, .. } = self.notes.rule;
         let stated = Type::of(array.data_type()).unwrap_or(Type::Binary);
         if *array.data_type() != DataType::Null {
@@ -201,6 +201,9 @@ impl<'a> Builder<'a> {
             || stated.is_time() && kind.is_time();
         let retyped = basis == Basis::Learned && !alike && !is_text;
         let parsed = is_text && (*kind != Type::Text || self.notes.rule.nulls.is_some());
+        if may_stay_packed && is_packed(array) && !parsed {
+            return Ok(array.clone());
+        }
         let misfit = match (!parsed && !retyped).then(|| conform(array, kind, zone)) {
             Some(Ok(array)) => return Ok(array),
             Some(Err(misfit)) => misfit.row,
@@ -228,6 +231,14 @@ impl<'a> Builder<'a> {
         }
         self.extend(texts.at(&places));
         self.finish()
+    }
+}
+
+/// Whether it is text as views or as a dictionary, and its own nulls are all that it lacks.
+fn is_packed(array: &ArrayRef) -> bool {
+    match array.as_any_dictionary_opt().map(|dictionary| dictionary.values()) {
+        Some(values) => *values.data_type() == DataType::Utf8 && values.null_count() == 0,
+        None => *array.data_type() == DataType::Utf8View,
     }
 }
 

@@ -56,6 +56,12 @@ impl<'a> Load<'a> {
         self.plan.columns()
     }
 
+    /// Lets these text columns come as dictionaries or as views, where that spares a copy of each value. Batches then
+    /// differ in their schemas, and `conform` gives the usual layout.
+    pub fn leave_packed(&mut self, names: impl IntoIterator<Item = String>) {
+        self.settings.packed = names.into_iter().collect();
+    }
+
     /// Reads all inputs, calling `sink` from rayon's threads. If it returns false, the read is abandoned.
     pub fn read(&mut self, cancel: &Cancel, sink: &(dyn Fn(Part) -> bool + Sync)) -> Result<Pass, Error> {
         self.passes += 1;

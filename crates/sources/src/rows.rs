@@ -6,6 +6,7 @@ use std::mem::take;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::{filter_record_batch, take as repeat};
+use arrow::datatypes::{Field, FieldRef, Schema};
 use indexmap::IndexMap;
 use tidegate_core::{Type, UnsupportedType};
 
@@ -156,7 +157,8 @@ impl<'a> Rows<'a> {
                 ))
                 .into());
             }
-            arrays.push((column, self.builders[column].convert(array, first)?));
+            let may_stay_packed = self.task.reader.settings.packed.contains(&name);
+            arrays.push((column, self.builders[column].convert(array, first, may_stay_packed)?));
         }
         self.assemble(arrays, batch.num_rows())?;
         self.count(batch.num_rows())
@@ -206,11 +208,16 @@ impl<'a> Rows<'a> {
             self.builders.get_index(index).and_then(|(name, _)| place(name, array));
         }
         let filled = columns.into_iter().zip(reader.schema.fields());
-        let columns =
+        let columns: Vec<ArrayRef> =
             filled.map(|(array, field)| array.unwrap_or_else(|| new_null_array(field.data_type(), count))).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(count));
-        let mut batch =
-            RecordBatch::try_new_with_options(reader.schema.clone(), columns, &options).map_err(Stop::of)?;
+        let as_it_is =
+            |(field, array): (&FieldRef, &ArrayRef)| Field::clone(field).with_data_type(array.data_type().clone());
+        let schema = match reader.settings.packed.is_empty() {
+            true => reader.schema.clone(),
+            false => Schema::new(Vec::from_iter(reader.schema.fields().iter().zip(&columns).map(as_it_is))).into(),
+        };
+        let mut batch = RecordBatch::try_new_with_options(schema, columns, &options).map_err(Stop::of)?;
         if !refused.is_empty() {
             let mut sound = vec![true; count];
             refused.into_iter().for_each(|row| sound[row] = false);

@@ -13,6 +13,8 @@ pub struct Settings<'a> {
     pub reading: &'a Reading,
     pub zone: Zone,
     pub encoding: &'static Encoding,
+    /// See [`Load::leave_packed`](crate::Load::leave_packed).
+    pub packed: HashSet<String>,
     /// By name and by alias.
     declared: HashMap<&'a str, &'a DeclaredColumn>,
     formats: HashMap<&'a str, Format>,
@@ -37,7 +39,8 @@ impl<'a> Settings<'a> {
             reading.columns.iter().flat_map(|column| column.aliases.iter().map(move |alias| (alias.as_str(), column)));
         let declared = aliases.chain(reading.columns.iter().map(|column| (column.name.as_str(), column))).collect();
         let learned: HashSet<_> = learned.columns().into_iter().map(|column| column.name).collect();
-        Ok(Self { reading, zone, encoding, declared, formats, ignore_new: ignore_new && !learned.is_empty(), learned })
+        let (ignore_new, packed) = (ignore_new && !learned.is_empty(), HashSet::new());
+        Ok(Self { reading, zone, encoding, packed, declared, formats, ignore_new, learned })
     }
 
     /// The column that a heading stands for. `index` names a heading that has no letters.

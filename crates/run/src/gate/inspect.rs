@@ -12,10 +12,10 @@ use tidegate_core::{Calendar, Column, Digest};
 use tidegate_profile::Profiler;
 use tidegate_profile::fingerprint::row_hashes;
 use tidegate_project::{Check, Kind, Test};
-use tidegate_store::{Checked, Lot};
+use tidegate_store::{Checked, Lot, select};
 
 use super::rules::{RowTest, Rule};
-use super::{FAILED_CHECKS, is_profiled, unusable};
+use super::{FAILED_CHECKS, is_profiled, looks_again, unusable};
 use crate::Result;
 use crate::intake::{filter, is_true, labelled, moments};
 use crate::job::{Job, column, need_all, need_time};
@@ -132,6 +132,12 @@ impl<'a> Inspector<'a> {
         Self { profiles: false, hashes: false, ..self }
     }
 
+    /// Whether the column's values are only judged one by one, which any layout of them will do for.
+    pub fn only_judges(&self, column: &Column) -> bool {
+        let computes_with = |rule: &Rule| matches!(rule.test, RowTest::Holds(_)) && rule.columns.contains(column);
+        !self.hashes && !self.profiles && !looks_again(self.job.asset, column) && !self.rules.iter().any(computes_with)
+    }
+
     pub fn tally(&self) -> Tally {
         let private = || self.columns.iter().map(|column| self.private.contains(&column.name)).collect::<Vec<_>>();
         Tally {
@@ -204,7 +210,7 @@ impl<'a> Inspector<'a> {
             failures.iter().filter(|(_, fails)| fails.value(row)).map(|(name, _)| *name).collect::<Vec<_>>().join("; ")
         };
         let names = Arc::new(StringArray::from(any.set_indices().map(names).collect::<Vec<_>>()));
-        labelled(&filter(batch, any)?, self.columns, FAILED_CHECKS, names).map(Some)
+        labelled(&select(&filter(batch, any)?, self.columns)?, self.columns, FAILED_CHECKS, names).map(Some)
     }
 
     /// A row's key and its values of `about`, as in "order_id=9041, amount=200000".

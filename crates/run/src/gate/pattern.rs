@@ -5,8 +5,11 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, StringArray};
+use arrow::array::{Array, AsArray};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use regex::bytes::Regex;
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::{Anchored, Input};
@@ -31,20 +34,28 @@ impl Pattern {
         Ok(Self { regex: Regex::new(&whole)?, table: Table::of(&whole) })
     }
 
-    pub fn matches(&self, texts: &StringArray) -> BooleanBuffer {
+    /// `values` may be of any type that can be written as text.
+    pub fn matches(&self, values: &dyn Array) -> Result<BooleanBuffer, ArrowError> {
+        if let Some(views) = values.as_string_view_opt() {
+            return Ok(self.each(views.len(), |row| views.value(row).as_bytes()));
+        }
+        let texts = cast(values, &DataType::Utf8)?;
+        let (offsets, bytes) = (texts.as_string::<i32>().value_offsets(), texts.as_string::<i32>().value_data());
+        Ok(self.each(texts.len(), |row| &bytes[offsets[row] as usize..offsets[row + 1] as usize]))
+    }
+
+    fn each<'v>(&self, rows: usize, value: impl Fn(usize) -> &'v [u8]) -> BooleanBuffer {
         let Some(table) = &self.table else {
             // A clone has a cache of its own, so threads do not contend for one.
             let regex = self.regex.clone();
-            return BooleanBuffer::collect_bool(texts.len(), |row| regex.is_match(texts.value(row).as_bytes()));
+            return BooleanBuffer::collect_bool(rows, |row| regex.is_match(value(row)));
         };
-        let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
-        let value = |row: usize| &bytes[offsets[row] as usize..offsets[row + 1] as usize];
-        let mut states = Vec::with_capacity(texts.len());
-        for first in (0..texts.len() / LANES).map(|group| group * LANES) {
+        let mut states = Vec::with_capacity(rows);
+        for first in (0..rows / LANES).map(|group| group * LANES) {
             states.extend(table.walk::<LANES>(std::array::from_fn(|lane| value(first + lane))));
         }
-        states.extend((states.len()..texts.len()).flat_map(|row| table.walk([value(row)])));
-        BooleanBuffer::collect_bool(texts.len(), |row| table.accepts[usize::from(states[row])])
+        states.extend((states.len()..rows).flat_map(|row| table.walk([value(row)])));
+        BooleanBuffer::collect_bool(rows, |row| table.accepts[usize::from(states[row])])
     }
 }
 
@@ -89,6 +100,8 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
+    use arrow::array::StringArray;
+
     use super::*;
 
     #[test]
@@ -104,7 +117,10 @@ mod tests {
         for pattern in patterns {
             let expected: Vec<bool> =
                 texts.iter().flatten().map(|text| pattern.regex.is_match(text.as_bytes())).collect();
-            assert_eq!(pattern.matches(&texts), expected.into(), "{}", pattern.regex);
+            for layout in [DataType::Utf8, DataType::Utf8View] {
+                let found = pattern.matches(&cast(&texts, &layout).unwrap()).unwrap();
+                assert_eq!(found, expected.clone().into(), "{}", pattern.regex);
+            }
         }
     }
 }

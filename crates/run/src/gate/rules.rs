@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, Scalar as Constant, StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, Datum, Float64Array, Int64Array, RecordBatch, Scalar as Constant,
+    StringArray,
 };
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
 use arrow::compute::kernels::cmp::{eq, gt, lt};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 use tidegate_core::words::suggest;
 use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform};
 use tidegate_project::{Check, Literal, Problem, Scalar, Test};
@@ -97,18 +98,13 @@ impl<'a> Rule<'a> {
     /// Which rows fail, or none if no row does.
     pub fn failures(&self, batch: &RecordBatch, lot: Lot) -> Result<Option<BooleanBuffer>> {
         let arrays: Vec<ArrayRef> = self.columns.iter().map(|column| batch[column.name.as_str()].clone()).collect();
-        // A missing value passes any rule on values.
-        let of_values = |fails: BooleanBuffer| {
-            present(&arrays[0]).map_or_else(|| fails.clone(), |present| &fails & present.inner())
-        };
         let fails = match &self.test {
             RowTest::Present => return Ok(whole(&arrays).map(|whole| !whole.inner())),
-            RowTest::Bound { bound, is_least } => {
-                let values = comparable(&cast(&arrays[0], arrow::array::Datum::get(bound).0.data_type())?);
-                of_values(if *is_least { lt(&values, bound)? } else { gt(&values, bound)? }.into_parts().0)
+            RowTest::Bound { bound, is_least } => of_values(&arrays[0], |values| beyond(values, bound, *is_least))?,
+            RowTest::Among(allowed) => {
+                of_values(&arrays[0], |values| Ok(!&among(&comparable(&cast(values, allowed.data_type())?), allowed)?))?
             }
-            RowTest::Among(allowed) => of_values(!&among(&comparable(&arrays[0]), allowed)?),
-            RowTest::Matches(pattern) => of_values(!&pattern.matches(cast(&arrays[0], &DataType::Utf8)?.as_string())),
+            RowTest::Matches(pattern) => of_values(&arrays[0], |values| Ok(!&pattern.matches(values)?))?,
             RowTest::Holds(condition) => {
                 let answers = condition
                     .evaluate(batch)
@@ -123,6 +119,39 @@ impl<'a> Rule<'a> {
         };
         Ok((fails.count_set_bits() > 0).then_some(fails))
     }
+}
+
+/// The rows whose value `fails`. A missing value passes any rule on values, and a dictionary's are judged once each.
+fn of_values(array: &ArrayRef, fails: impl Fn(&ArrayRef) -> Result<BooleanBuffer>) -> Result<BooleanBuffer> {
+    let failing = match array.as_any_dictionary_opt().filter(|dictionary| dictionary.values().len() <= array.len()) {
+        Some(dictionary) => match BooleanArray::new(fails(dictionary.values())?, None) {
+            verdicts if verdicts.true_count() == 0 => BooleanBuffer::new_unset(array.len()),
+            verdicts => take(&verdicts, dictionary.keys(), None)?.as_boolean().values().clone(),
+        },
+        None => fails(array)?,
+    };
+    let present = (failing.count_set_bits() > 0).then(|| present(array)).flatten();
+    Ok(present.map_or_else(|| failing.clone(), |present| &failing & present.inner()))
+}
+
+fn beyond(values: &ArrayRef, bound: &Constant<ArrayRef>, is_least: bool) -> Result<BooleanBuffer> {
+    /// Nearly always there is none, and a branchless look for any is quicker than making a mask of them.
+    fn is_within<T: ArrowPrimitiveType>(values: &dyn Array, bound: &dyn Array, is_least: bool) -> bool {
+        values.as_primitive_opt::<T>().is_some_and(|values| {
+            let (values, bound) = (values.values().iter(), bound.as_primitive::<T>().value(0));
+            match is_least {
+                true => values.fold(true, |all, value| all & (*value >= bound)),
+                false => values.fold(true, |all, value| all & (*value <= bound)),
+            }
+        })
+    }
+    let (limit, _) = bound.get();
+    let values = cast(values, limit.data_type())?;
+    if is_within::<Int64Type>(&values, limit, is_least) || is_within::<Float64Type>(&values, limit, is_least) {
+        return Ok(BooleanBuffer::new_unset(values.len()));
+    }
+    let values = comparable(&values);
+    Ok(if is_least { lt(&values, bound)? } else { gt(&values, bound)? }.into_parts().0)
 }
 
 /// Arrow orders -0.0 below 0.0, and people do not.

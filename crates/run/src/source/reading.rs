@@ -81,6 +81,10 @@ impl Reader<'_> {
                 partitions: self.partitions(&columns),
                 ..Intake::new(job, &inspector, drops, self.keep(&columns))?
             };
+            // Dropping rows and dividing them among partitions need batches of one schema.
+            let is_plain = intake.drops.is_empty() && intake.partitions.is_none();
+            let may_pack = |column: &&Column| is_plain && column.kind == Type::Text && inspector.only_judges(column);
+            load.leave_packed(columns.iter().filter(may_pack).map(|column| column.name.clone()));
             let (failure, ends) = (Mutex::new(None), Mutex::new(vec![0; inputs.len()]));
             let numbering =
                 (self.stage.is_some() && job.asset.loading.upsert.is_some()).then(|| schema_of(&with_origin(&columns)));

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type as Physical;
+use parquet::basic::{Encoding, Type as Physical};
 use parquet::errors::ParquetError;
 use tidegate_core::Type;
 
@@ -17,6 +17,7 @@ use super::decode;
 use crate::fault::Stop;
 use crate::pass::{Opened, Task};
 use crate::rows::{BATCH_ROWS, Run};
+use crate::settings::Settings;
 use crate::{Batches, Cause};
 
 pub const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
@@ -31,6 +32,7 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
         let widest =
             chosen.iter().map(|group| groups[*group].total_byte_size().max(0) as usize / rows_of(*group).max(1)).max();
         // Each reader has a file of its own, since clones of one share an offset.
+        let metadata = decode(|| with_text_layouts(metadata, &chosen, task.reader.settings))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone());
         let batch_rows =
             (STRETCH_BYTES / widest.unwrap_or(0).max(8 * metadata.schema().fields().len()).max(1)).clamp(1, BATCH_ROWS);
@@ -84,6 +86,40 @@ fn describe(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
     });
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
     ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
+}
+
+/// Has the text of these row groups decoded straight into the layout that it will be used in.
+fn with_text_layouts(
+    plain: &ArrowReaderMetadata,
+    groups: &[usize],
+    settings: &Settings,
+) -> Result<ArrowReaderMetadata, ParquetError> {
+    // A batch that met a second dictionary, or a page without one, would have its values hashed into a new one.
+    let has_one_dictionary = |name: &str| {
+        let [group] = groups else { return false };
+        let mut chunks = plain.metadata().row_group(*group).columns().iter();
+        chunks.find(|chunk| chunk.column_path().parts() == [name]).is_some_and(|chunk| {
+            chunk.page_encoding_stats_mask().map_or(chunk.encodings_mask().is_set(Encoding::RLE_DICTIONARY), |pages| {
+                pages.is_only(Encoding::RLE_DICTIONARY) || pages.is_only(Encoding::PLAIN_DICTIONARY)
+            })
+        })
+    };
+    let lay_out = |(index, field): (usize, &FieldRef)| {
+        let layout = match field.data_type() {
+            other if !other.is_string() => other.clone(),
+            _ if !settings.packed.contains(&settings.name_for(field.name(), index)) => DataType::Utf8,
+            _ if has_one_dictionary(field.name()) => {
+                DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
+            }
+            _ => DataType::Utf8View,
+        };
+        Field::clone(field).with_data_type(layout)
+    };
+    let schema = Schema::new(Vec::from_iter(plain.schema().fields().iter().enumerate().map(lay_out)));
+    if schema.fields() == plain.schema().fields() {
+        return Ok(plain.clone());
+    }
+    ArrowReaderMetadata::try_new(plain.metadata().clone(), ArrowReaderOptions::new().with_schema(schema.into()))
 }
 
 pub fn stream(open: &dyn Fn() -> Result<Batches, Cause>, opened: &Opened, task: &Task) -> Result<(), Stop> {
