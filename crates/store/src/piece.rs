@@ -119,6 +119,16 @@ impl Store {
         columns: &[Column],
         visit: impl Fn(&Piece, RecordBatch) -> Result<T, E> + Sync,
     ) -> Result<Vec<Vec<T>>, E> {
+        self.scan_places(pieces, columns, |piece, _, batch| visit(&pieces[piece], batch))
+    }
+
+    /// As [`Store::scan`], but `visit` is given the index of the batch's piece, and of its first row in that piece.
+    pub fn scan_places<T: Send, E: From<Error> + Send>(
+        &self,
+        pieces: &[Piece],
+        columns: &[Column],
+        visit: impl Fn(usize, usize, RecordBatch) -> Result<T, E> + Sync,
+    ) -> Result<Vec<Vec<T>>, E> {
         // For each file: its size, and the first row and the index of each piece that is wanted of it.
         let mut files = BTreeMap::<&str, _>::new();
         for (index, piece) in pieces.iter().enumerate() {
@@ -138,10 +148,8 @@ impl Store {
                     for piece in wanted {
                         let (from, to) = (piece.0.max(start), end(piece).min(start + batch.num_rows() as u64));
                         if from < to {
-                            seen.push((
-                                piece.1,
-                                visit(&pieces[piece.1], batch.slice((from - start) as usize, (to - from) as usize))?,
-                            ));
+                            let rows = batch.slice((from - start) as usize, (to - from) as usize);
+                            seen.push((piece.1, visit(piece.1, (from - piece.0) as usize, rows)?));
                         }
                     }
                     start += batch.num_rows() as u64;
@@ -151,11 +159,13 @@ impl Store {
             file.groups().into_par_iter().enumerate().map(read_group).collect::<Result<Vec<_>, E>>()
         });
         let from_files = from_files.collect::<Result<Vec<_>, E>>()?;
-        let from_memory = |piece: &Piece| {
-            let batches = piece.in_memory().unwrap_or_default();
-            batches.par_iter().map(|batch| visit(piece, select(batch, columns)?)).collect::<Result<Vec<T>, E>>()
+        let from_memory = |(index, piece): (usize, &Piece)| {
+            let batches = piece.in_memory().unwrap_or_default().iter();
+            let placed = batches.scan(0, |end, batch| Some((std::mem::replace(end, *end + batch.num_rows()), batch)));
+            let each = Vec::from_iter(placed).into_par_iter();
+            each.map(|(first, batch)| visit(index, first, select(batch, columns)?)).collect::<Result<Vec<T>, E>>()
         };
-        let mut found = pieces.par_iter().map(from_memory).collect::<Result<Vec<_>, E>>()?;
+        let mut found = pieces.par_iter().enumerate().map(from_memory).collect::<Result<Vec<_>, E>>()?;
         from_files.into_iter().flatten().flatten().for_each(|(index, made)| found[index].push(made));
         Ok(found)
     }
