@@ -39,3 +39,25 @@ def test_the_loans_example_predicts(tmp_path):
     chances = scored["prediction"]
     assert chances.filter(loans["repaid"] == 1).mean() > chances.filter(loans["repaid"] == 0).mean()
     assert "auc" in repr(project.model("repayment@1").show())
+
+
+def test_a_large_frame_sends_only_what_is_needed(tmp_path, shop, write, monkeypatch):
+    project = tidegate.init(tmp_path / "loans", example="loans")
+    project.run()
+    loans = project.read("loans").to_polars().rename(str.upper).with_columns(prediction=1)
+    write("assets/last.yaml", "features: {from: orders, entity: card, time: ts, values: {paid: amount}}")
+    shop.run()
+    orders = shop.query("select 'x' as note, ts as at, card, id from orders").to_polars()
+
+    def answers():
+        return project.model("repayment").predict(loans).to_arrow(), shop.features(orders, "last", time="at").to_arrow()
+
+    whole, sent, file_of = answers(), [], tidegate._project._file_of
+    monkeypatch.setattr(tidegate._project, "_LARGE", 0)
+    monkeypatch.setattr(tidegate._binary, "_MAPPED", 0)
+    monkeypatch.setattr(tidegate._project, "_file_of", lambda table: sent.append(table.column_names) or file_of(table))
+    assert answers() == whole
+    assert whole[0].column_names == [*loans.columns, "prediction_2"]
+    assert "REPAID" not in sent[1] and sent[3] == ["at", "card", "id"]
+    with pytest.raises(tidegate.ProjectError, match="`card`"):
+        shop.features(orders.drop("card"), "last", time="at")

@@ -6,6 +6,7 @@ Invariant: every failure becomes a `TidegateError`, and the program never outliv
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import shutil
 import subprocess
@@ -19,7 +20,9 @@ from typing import Any
 import pyarrow as pa
 
 from ._errors import GateStopped, ProjectError, RunFailed, TidegateError
-from ._results import Report, Table
+from ._results import Report
+
+_MAPPED = 64 << 20
 
 
 def find() -> str:
@@ -46,15 +49,15 @@ def environment() -> dict[str, str]:
 
 def document(arguments: Sequence[str], *, progress: bool = False) -> Any:
     """The command's JSON. With `progress`, its messages are shown as they come."""
-    return json.loads(_run(["--json", *arguments], progress))
+    return json.loads(bytes(_run(["--json", *arguments], progress)))
 
 
-def table(arguments: Sequence[str]) -> Table:
+def rows(arguments: Sequence[str]) -> pa.Table:
     """The rows of a command that was given `--format arrow`."""
-    return Table(pa.ipc.open_stream(_run(arguments, progress=False)).read_all())
+    return pa.ipc.open_stream(pa.py_buffer(_run(arguments, progress=False))).read_all()
 
 
-def _run(arguments: Sequence[str], progress: bool) -> bytes:
+def _run(arguments: Sequence[str], progress: bool) -> bytes | mmap.mmap:
     said = []
     # Messages are relayed, since a notebook shows `sys.stderr` but not the process's own.
     with tempfile.TemporaryFile() as results:
@@ -77,9 +80,11 @@ def _run(arguments: Sequence[str], progress: bool) -> bytes:
                 process.communicate()
                 raise
         results.seek(0)
-        output = results.read()
+        # A mapping spares a copy, but keeps a file open for as long as the rows live.
+        is_large = os.fstat(results.fileno()).st_size > _MAPPED
+        output = mmap.mmap(results.fileno(), 0, access=mmap.ACCESS_COPY) if is_large else results.read()
     if process.returncode:
-        raise _failure(process.returncode, output, "".join(said))
+        raise _failure(process.returncode, bytes(output), "".join(said))
     if not progress:
         sys.stderr.writelines(said)
     return output

@@ -1,4 +1,4 @@
-"""A project and its models. Each method is one run of the `tidegate` program, so nothing here can go out of date."""
+"""A project and its models. Each method runs the `tidegate` program, so nothing here can go out of date."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ from . import _binary
 from ._errors import ProjectError
 from ._frames import Crossing, UnfitError
 from ._results import Record, Report, Table
+
+# Sending a frame of this many bytes takes longer than asking which of its columns are needed.
+_LARGE = 16 << 20
+# The program reads a batch at a time, so it need never hold a whole frame.
+_BATCH_ROWS = 64 << 10
 
 
 class Project:
@@ -56,20 +61,31 @@ class Project:
 
     def query(self, sql: str, *, at: str | date | None = None) -> Table:
         """SQL over the published tables, as they are now or were `at` some time."""
-        return self._table(["query", *_time("at", at)], sql)
+        return Table(self._rows(["query", *_time("at", at)], sql))
 
     def features(self, frame: object, features: str | Sequence[str], *, time: str) -> Table:
         """The frame's rows in order, with these features as they were at each row's `time`."""
         names = [f"--features={name}" for name in ([features] if isinstance(features, str) else features)]
-        with _file_of(frame) as file:
-            return self._table(["features", "join", *names, f"--time={time}"], file)
+        return self._extended(frame, ["features", "join", *names, f"--time={time}"])
 
     def model(self, name: str) -> Model:
         """A model's champion, or one version, as in `fraud@3`."""
         return Model(self, name)
 
-    def _table(self, command: list[str], *arguments: str) -> Table:
-        return _binary.table([*self._options, *command, "--format=arrow", "--", *arguments])
+    def _rows(self, command: list[str], *arguments: str) -> pa.Table:
+        return _binary.rows([*self._options, *command, "--format=arrow", "--", *arguments])
+
+    def _extended(self, frame: object, command: list[str], *arguments: str) -> Table:
+        """The frame's own columns stay here, as they are. Only the new ones come back."""
+        table = sent = _table_of(frame)
+        if table.nbytes > _LARGE:
+            with _file_of(table.schema.empty_table()) as file:
+                sent = table.select(
+                    _binary.document([*self._options, *command, "--only=needs", "--", *arguments, file])
+                )
+        with _file_of(sent) as file:
+            added = self._rows([*command, "--only=added"], *arguments, file)
+        return Table(pa.table([*table.columns, *added.columns], names=[*table.column_names, *added.column_names]))
 
     def __repr__(self) -> str:
         return f"tidegate.Project({str(self.path)!r})"
@@ -83,8 +99,7 @@ class Model:
 
     def predict(self, frame: object) -> Table:
         """The frame's rows in order, with a `prediction` column."""
-        with _file_of(frame) as file:
-            return self.project._table(["model", "predict"], self.name, file)
+        return self.project._extended(frame, ["model", "predict"], self.name)
 
     def show(self) -> Record:
         """The data, code and settings that it was trained from, and its metrics."""
@@ -96,7 +111,7 @@ class Model:
 
 def check(frame: object, contract: str | os.PathLike[str]) -> Report:
     """Gates a frame by an asset's YAML or an ODCS file, with no project. Raises `GateStopped` with the report."""
-    with _file_of(frame) as file:
+    with _file_of(_table_of(frame)) as file:
         return Report(_binary.document(["check", f"--against={os.fspath(contract)}", file]))
 
 
@@ -111,15 +126,19 @@ def _time(option: str, time: str | date | None) -> list[str]:
     return [] if time is None else [f"--{option}={time if isinstance(time, str) else time.isoformat()}"]
 
 
-@contextmanager
-def _file_of(frame: object) -> Iterator[str]:
+def _table_of(frame: object) -> pa.Table:
     try:
-        # An Arrow file has one dictionary for each column.
-        table = Crossing().table(frame).unify_dictionaries()
+        return Crossing().table(frame)
     except UnfitError as error:
         raise ProjectError(str(error)) from None
+
+
+@contextmanager
+def _file_of(table: pa.Table) -> Iterator[str]:
+    # An Arrow file has one dictionary for each column.
+    table = table.unify_dictionaries()
     with tempfile.TemporaryDirectory(prefix="tidegate-") as folder:
         file = os.path.join(folder, "frame.arrow")
         with pa.ipc.new_file(file, table.schema) as writer:
-            writer.write_table(table)
+            writer.write_table(table, max_chunksize=_BATCH_ROWS)
         yield file

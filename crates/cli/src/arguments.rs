@@ -271,6 +271,8 @@ pub enum Model {
         file: PathBuf,
         #[arg(long, value_enum)]
         format: Option<Format>,
+        #[arg(long, value_enum, hide = true)]
+        only: Option<crate::commands::extend::Only>,
     },
 }
 
@@ -291,6 +293,8 @@ pub enum Features {
         time: String,
         #[arg(long, value_enum)]
         format: Option<Format>,
+        #[arg(long, value_enum, hide = true)]
+        only: Option<crate::commands::extend::Only>,
     },
 }
 

@@ -19,6 +19,7 @@ mod lineage;
 mod live;
 mod meta;
 mod model;
+mod needs;
 pub mod online;
 mod private;
 mod publish;

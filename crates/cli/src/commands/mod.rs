@@ -5,6 +5,7 @@ mod check;
 mod contract;
 mod diff;
 pub mod erase;
+pub mod extend;
 pub mod features;
 pub mod init;
 pub mod instance;
@@ -20,13 +21,8 @@ mod test;
 pub mod ui;
 mod upkeep;
 
-use std::path::Path;
-
-use arrow::array::RecordBatch;
-use tidegate_core::Column;
 use tidegate_project::sql::{Query, Shelf};
 use tidegate_project::{Env, Problem};
-use tidegate_run::Runner;
 use tidegate_store::Decision;
 
 use crate::arguments::{Arguments, Command, Features, Format, Global};
@@ -50,10 +46,8 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Model(command) => model::run(global, env, command),
         Command::Features(Features::Get(get)) => features::get(global, env, get),
         Command::Features(Features::Verify(verify)) => features::verify(global, env, verify),
-        Command::Features(Features::Join { file, features, time, format }) => {
-            extend(global, env, file, *format, |runner, columns, rows, source| {
-                runner.join_features(features, time, columns, &rows, source)
-            })
+        Command::Features(Features::Join { file, features, time, format, only }) => {
+            extend::extend(global, env, file, extend::Addition::Features { names: features, time }, *format, *only)
         }
         Command::Lineage { name } => lineage::lineage(global, env, name),
         Command::Log { asset, limit } => records::log(global, env, asset.as_deref(), *limit),
@@ -94,23 +88,6 @@ fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Opti
         }
     }
     output::rows::write(&columns, batches, format, workspace.project.zone)?;
-    Ok(Exit::Fine)
-}
-
-/// Prints a file's rows with the columns that `add` gives them.
-fn extend(
-    global: &Global,
-    env: &Env,
-    file: &Path,
-    format: Option<Format>,
-    add: impl FnOnce(&Runner, &[Column], Vec<RecordBatch>, &str) -> tidegate_run::Result<(Vec<Column>, Vec<RecordBatch>)>,
-) -> Result {
-    let (format, workspace) = (global.format(format)?, Workspace::read(global.project(Needs::Assets, env)?)?);
-    let zone = workspace.project.zone;
-    let (columns, parts) =
-        tidegate_run::read_file(check::found(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
-    let (columns, rows) = add(&workspace.runner(None, &()), &columns, parts.concat(), &file.display().to_string())?;
-    output::rows::write(&columns, Box::new(rows.into_iter().map(Ok)), format, zone)?;
     Ok(Exit::Fine)
 }
 

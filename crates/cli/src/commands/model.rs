@@ -6,6 +6,7 @@ use tidegate_core::words::{counted, excerpt, figure, number};
 use tidegate_project::Env;
 use tidegate_run::{Card, Claim, Explained, Listed, ModelName, Reproduced, Subject, versions};
 
+use super::extend::{Addition, extend};
 use super::records::{facts, section};
 use crate::arguments::{Global, Model, Promotion};
 use crate::failure::{Exit, Result};
@@ -51,10 +52,8 @@ pub fn run(global: &Global, env: &Env, command: &Model) -> Result {
             };
             output::either(global.json, &workspace.runner(None, &()).explain(model, subject)?, explanation);
         }
-        Model::Predict { model, file, format } => {
-            return super::extend(global, env, file, *format, |runner, columns, rows, source| {
-                runner.predict(model, columns, rows, source)
-            });
+        Model::Predict { model, file, format, only } => {
+            return extend(global, env, file, Addition::Prediction(model), *format, *only);
         }
     }
     Ok(Exit::Fine)

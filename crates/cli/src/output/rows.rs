@@ -160,7 +160,7 @@ fn table(columns: &[Column], rows: Rows, out: &mut Pipe) -> Result<()> {
 }
 
 /// A join can give two columns one name, and JSON would then lose the first.
-fn distinct_names(columns: &[Column]) -> Vec<Column> {
+pub fn distinct_names(columns: &[Column]) -> Vec<Column> {
     let mut taken: BTreeSet<String> = BTreeSet::new();
     let rename = |column: &Column| {
         let names = std::iter::once(column.name.clone()).chain(

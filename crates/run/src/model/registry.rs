@@ -323,7 +323,11 @@ impl Runner<'_> {
         self.with_version(model, |job, version| version.beside(job, columns, rows, source))
     }
 
-    fn with_version<T>(&self, model: &ModelName, work: impl FnOnce(&Job, &Version) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_version<T>(
+        &self,
+        model: &ModelName,
+        work: impl FnOnce(&Job, &Version) -> Result<T>,
+    ) -> Result<T> {
         let asset = self.model(model)?;
         let version = Version::load(self.store, &asset.name, model.version)?;
         let as_of = Instant::parse(&version.card.as_of, self.project.zone).map_err(Error::compute)?;
