@@ -57,7 +57,7 @@ def as_dictionaries(frame, file):
 
 
 WRITERS = {
-    "groups.parquet": lambda frame, file: frame.write_parquet(file, row_group_size=100_000),
+    "groups.parquet": lambda frame, file: frame.write_parquet(file, row_group_size=35_000),
     "one_group.parquet": lambda frame, file: pq.write_table(frame.to_arrow(), file),
     "small_groups.parquet": lambda frame, file: pq.write_table(frame.to_arrow(), file, row_group_size=30_000),
     "plain.parquet": lambda frame, file: pq.write_table(frame.to_arrow(), file, use_dictionary=False),

@@ -52,10 +52,14 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
                 let (chosen, open, empty) =
                     (std::mem::take(&mut chosen), &open, RecordBatch::new_empty(metadata.schema().clone()));
                 task.share(scope, position, move |rows| {
-                    let mut reader = open(chosen)?;
                     rows.typed(&empty, position)?;
-                    while let Some(batch) = decode(|| reader.next().transpose())? {
-                        rows.typed(&batch, position)?;
+                    // Dictionaries can be kept only by a reader of one row group, and small groups are better joined.
+                    let joins = task.reader.settings.packed.is_empty();
+                    for together in chosen.chunk_by(|group, _| joins || rows_of(*group) < BATCH_ROWS / 2) {
+                        let mut reader = open(together.to_vec())?;
+                        while let Some(batch) = decode(|| reader.next().transpose())? {
+                            rows.typed(&batch, position)?;
+                        }
                     }
                     Ok(())
                 })?;
