@@ -71,3 +71,78 @@ def test_a_stop_leaves_it_unfinished_until_a_run_passes(project):
     project.tidegate("run")
     assert holders(project) == set()
     assert project.rows("select name from listed") == [("other!",)]
+
+
+def customers(project, **steps):
+    project.write(
+        "customers.csv", f"id,name,boss,note,day\n1,Ann,,x,2026-01-01\n2,{PERSON},1,,2026-01-03\n3,Cy,2,,2026-01-01"
+    )
+    project.write(
+        "assets/customers.yaml", "source: {files: customers.csv}\ncolumns: {boss: {references: customers.id}}"
+    )
+    for name, sql in steps.items():
+        project.write(f"assets/{name}.sql", sql)
+
+
+def test_other_peoples_rows_stay_in_every_version_that_stays(project):
+    project.write("suppliers.csv", "id\n2")
+    project.write("assets/suppliers.yaml", "source: {files: suppliers.csv}")
+    customers(
+        project,
+        parties="select id from customers union all select id from suppliers",
+        staff="select id, boss from customers",
+    )
+    project.tidegate("run")
+    project.tidegate("erase", "customers.id", "2", "--yes")
+    assert project.rows("select id from parties order by 1") == [(1,), (2,), (3,)]
+    project.tidegate("query", 'select * from "parties@1"', status=2)
+    assert project.rows('select * from "staff@1" order by 1') == [(1, None), (3, None)]
+
+
+def test_a_row_that_nothing_shows_to_be_theirs_does_not_keep_them(project):
+    project.write("orders.csv", "customer,gift\n2,roses\n2,\n1,tea")
+    project.write("assets/orders.yaml", "source: {files: orders.csv}\ncolumns: {customer: {references: customers.id}}")
+    customers(project, gifts="select gift, name || '!' as who from orders join customers on id = customer")
+    project.tidegate("run")
+    project.tidegate("erase", "customers.id", "2", "--yes")
+    assert holders(project) == set()
+
+
+def test_neither_a_rejection_nor_an_earlier_run_keeps_them(project):
+    daily = "partition: {by: day, every: day, start: 2026-01-01}"
+    customers(
+        project,
+        days=f"/*---\n{daily}\n---*/\nselect day, name || '!' as who from customers where day >= $start and day < $end",
+        listed="/*---\nchecks: [count(*) = 3]\n---*/\nselect name || '!' as who from customers",
+    )
+    project.tidegate("run", "--as-of", "2026-01-05")
+    project.tidegate("run", "customers", "--as-of", "2026-01-02")
+    project.tidegate("erase", "customers.id", "2", "--yes", status=1)
+    assert project.rows("select count(*) from days") == [(2,)]
+    project.tidegate("reject", "listed", "--reason", "too few")
+    project.tidegate("run", status=1)
+    project.tidegate("accept", "listed", "--reason", "one has left")
+    project.tidegate("run")
+    assert holders(project) == set()
+
+
+def test_nobody_is_taken_back_from_an_instance_that_has_not_finished(project):
+    project.write("tidegate.yaml", "name: shop\ninstances: {full: {}, copy: {from: full}, late: {from: full}}")
+    customers(project, listed="/*---\nchecks: [count(*) = 3]\n---*/\nselect name from customers")
+    project.tidegate("run")
+    project.tidegate("run", "customers", "--instance", "copy")
+    project.tidegate("erase", "customers.id", "2", "--yes", status=1)
+    for name in ["copy", "late"]:
+        project.tidegate("run", "customers", "--force", "--instance", name, status=2)
+        assert b"`full` still holds a person" in project.printed[-1]
+
+
+def test_a_value_that_nobody_had_deletes_no_recent_version(project):
+    customers(project, total="select count(*) as n from customers")
+    for rows in ["4,Di,,,2026-01-01", "5,Ed,,,2026-01-01", "6,Flo,,,2026-01-01"]:
+        project.tidegate("run")
+        if rows.startswith("5"):
+            project.tidegate("gc")
+        project.write("customers.csv", project.path("customers.csv").read_text() + rows)
+    project.tidegate("erase", "customers.id", "999", "--yes")
+    assert project.rows('select n from "total@2"') == [(4,)]

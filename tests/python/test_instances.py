@@ -239,3 +239,30 @@ def test_a_frozen_instance_calls_no_python_source(project):
     assert project.path("called").read_text() == "xxxx"
     project.tidegate("refresh", "alone", "--as-of", "2026-03-04")
     assert run(project, "alone")["days"]["rows"] == 3
+
+
+def test_partitions_from_after_an_instances_time_are_not_reused(project):
+    instances(project, stable={"from": "full", "frozen": True})
+    project.write("rows.csv", "day\n2026-01-01\n2026-01-02\n2026-01-03")
+    project.write("assets/rows.yaml", "source: { files: rows.csv }")
+    header = "/*---\npartition: { by: day, every: day, start: 2026-01-01 }\n---*/"
+    project.write("assets/days.sql", f"{header}\nselect day from rows where day >= $start and day < $end")
+    assert run(project, "full", "--as-of", "2026-01-05")["days"]["rows"] == 3
+    assert run(project, "stable", "--as-of", "2026-01-02")["days"]["rows"] == 1
+
+
+def test_a_refresh_that_stops_lets_no_later_run_load(project):
+    instances(project, alone={"frozen": True}, copy={"from": "alone"})
+    for name in "ab":
+        project.write(f"{name}.csv", "n\n1")
+        project.write(f"assets/{name}.yaml", f"source: {{ files: {name}.csv }}\ncolumns: {{ n: {{ min: 0 }} }}")
+    run(project, "alone")
+    project.write("a.csv", "n\n-1")
+    project.tidegate("refresh", "alone", status=1)
+    project.write("a.csv", "n\n1\n2")
+    assert run(project, "copy")["a"]["rows"] == 1, "nothing had moved, so it is frozen as before"
+    project.write("b.csv", "n\n-1")
+    project.tidegate("refresh", "alone", status=1)
+    for name in ["alone", "copy"]:
+        project.tidegate("run", *on(name), status=2)
+        assert b"its last refresh did not finish" in project.printed[-1]

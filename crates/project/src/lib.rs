@@ -10,6 +10,7 @@ mod env;
 mod features;
 mod graph;
 mod instance;
+mod link;
 mod loading;
 mod model;
 mod online;
@@ -29,6 +30,7 @@ pub use contract::{Check, ColumnFacts, Contract, Drift, NewColumns, Severity, Te
 pub use env::Env;
 pub use features::{Feature, FeatureGroup, Guideline, Pick, TrainingSet};
 pub use instance::{DEFAULT_INSTANCE, Instance, Instances, Sample, Size, SourceColumn};
+pub use link::Link;
 pub use loading::{Keep, Loading, Partition, Upsert};
 pub use model::{CHAMPION, Model, Predictions};
 pub use online::Online;

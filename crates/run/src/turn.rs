@@ -7,7 +7,7 @@ use tidegate_store::{Basis, Build, Outcome, Record, Run, RunStatus, Status};
 use crate::decide::{Reason, decide, wanted};
 use crate::derived::slices::{self, Backfill};
 use crate::engine::Bindings;
-use crate::instance::{self, Sources, reuse};
+use crate::instance::{Sources, reuse};
 use crate::job::{Job, published};
 use crate::live::Live;
 use crate::schedule::{self, Turn};
@@ -59,12 +59,8 @@ impl Runner<'_> {
         demand: &dyn Fn(&Asset) -> Option<Reason>,
         backfill: Option<&Backfill>,
     ) -> Result<Run> {
-        sources.check_lender(self.project, assets)?;
-        let is_held = matches!(sources, Sources::Held);
-        // Should the sources not all arrive, the next run goes on with them, rather than hold a mix of two moments.
-        if !is_held && self.store.frozen().is_some() {
-            self.store.record(Record::Freeze(None))?;
-        }
+        let frozen = sources.begin(self, assets)?;
+        crate::erase::start_clean(self.store)?;
         let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
         let live = Live::new(self.store, self.observer, command, started, assets);
@@ -125,8 +121,6 @@ impl Runner<'_> {
         };
         let unrecorded =
             report.assets.iter().filter(|build| self.store.head(&build.name).entry <= first_entry).cloned().collect();
-        let is_settled = |build: &Build| build.status.is_settled() || !self.project.assets[&build.name].reads_outside();
-        let freezes = self.project.instance.frozen && !is_held && report.assets.iter().all(is_settled);
         self.store.record(Record::Run(Run {
             assets: unrecorded,
             command: report.command.clone(),
@@ -134,9 +128,7 @@ impl Runner<'_> {
             git_commit: report.git_commit.clone(),
             ..report
         }))?;
-        if freezes {
-            self.store.record(Record::Freeze(Some(instance::frozen(&self.project.instance, self.as_of))))?;
-        }
+        sources.end(self, &report.assets, frozen)?;
         Ok(report)
     }
 

@@ -38,12 +38,17 @@ pub struct Erasure {
 
 impl Store {
     /// Those of the whole store that are numbered above `after`.
-    pub fn erasures(&self, after: u64) -> Result<BTreeMap<u64, Erasure>> {
+    pub fn erasures(&self, after: u64) -> Result<BTreeMap<u64, Arc<Erasure>>> {
         let listed = self.root.list(FOLDER).map_err(Error::io("list", FOLDER))?;
         let number = |path: &str| path.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok();
-        let load = |number| Ok(journal::load(&*self.root, &path(number))?.map(|(erasure, _)| (number, erasure)));
-        let numbers = listed.iter().filter_map(|(path, _)| number(path)).filter(|number| *number > after);
-        numbers.filter_map(|number| load(number).transpose()).collect()
+        // Each source's load asks, and there may be thousands.
+        let mut read = self.erasures.lock();
+        for number in listed.iter().filter_map(|(path, _)| number(path)).filter(|number| *number > after) {
+            if !read.contains_key(&number) {
+                read.extend(journal::load(&*self.root, &path(number))?.map(|(erasure, _)| (number, erasure)));
+            }
+        }
+        Ok(read.range(after + 1..).map(|(number, erasure)| (*number, erasure.clone())).collect())
     }
 
     pub fn add_erasure(&self, erasure: &Erasure) -> Result<()> {

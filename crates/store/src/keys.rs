@@ -162,3 +162,10 @@ impl Sieve {
         Ok(rows.into_iter().zip(exact).collect())
     }
 }
+
+/// For each row, a hash of its key that no release changes, unless part of the key is missing.
+pub fn short_hashes(keys: &[ArrayRef]) -> Vec<Option<u64>> {
+    let (hashes, whole) = (tidegate_profile::fingerprint::key_hashes(keys), whole(keys));
+    let is_whole = |row| whole.as_ref().is_none_or(|whole| whole.is_valid(row));
+    hashes.iter().enumerate().map(|(row, hash)| is_whole(row).then_some(hash.0 as u64)).collect()
+}

@@ -268,6 +268,16 @@ impl Ledger {
         change.notes.iter().for_each(|notes| self.notes.clone_from(notes));
     }
 
+    /// A rejected result leaves an older table under the newer code's name.
+    pub fn has_rejection(&self) -> bool {
+        self.reviews.values().any(|ruling| *ruling == Ruling::Rejected)
+    }
+
+    /// The end of a step's last partition.
+    pub fn built_until(&self) -> Option<Instant> {
+        Some(self.notes.partitions.as_ref()?.1.end_of(*self.slices.keys().next_back()?))
+    }
+
     /// The columns that a reader of this holding sees.
     pub fn columns_of(&self, holding: Holding) -> Vec<Column> {
         match holding {

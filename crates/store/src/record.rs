@@ -31,8 +31,8 @@ pub enum Record {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Frozen {
     pub as_of: Instant,
-    /// The instance's settings that chose its rows.
-    pub settings: Digest,
+    /// The instance's settings that chose its rows. None from the start of a refresh until it has finished.
+    pub settings: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ pub struct Store {
     pub(crate) storage: Arc<dyn Storage>,
     clock: Clock,
     view: Mutex<View>,
+    pub(crate) erasures: Mutex<BTreeMap<u64, Arc<crate::Erasure>>>,
 }
 
 #[derive(Default)]
@@ -84,7 +85,14 @@ impl Store {
             view.state.apply(&entry);
             view.replayed.add(size);
         }
-        Ok(Self { root, instance: instance.to_owned(), storage, clock, view: Mutex::new(view) })
+        Ok(Self {
+            root,
+            instance: instance.to_owned(),
+            storage,
+            clock,
+            view: Mutex::new(view),
+            erasures: Mutex::default(),
+        })
     }
 
     /// Opens another instance of the same store for reading, or this one as it is now.
@@ -100,6 +108,7 @@ impl Store {
             storage: Arc::new(Nowhere),
             clock,
             view: Mutex::default(),
+            erasures: Mutex::default(),
         }
     }
 

@@ -20,9 +20,9 @@ pub struct Arguments {
     /// The source's column that identifies the person
     #[arg(value_name = "SOURCE.COLUMN")]
     column: String,
-    /// Their value in it
-    #[arg(allow_negative_numbers = true)]
-    value: String,
+    /// Their value in it; several people are erased faster together than in turn
+    #[arg(value_name = "VALUE", required = true, allow_negative_numbers = true)]
+    values: Vec<String>,
     /// Do it; without this, the command only says what it would touch
     #[arg(long)]
     yes: bool,
@@ -36,11 +36,11 @@ pub struct Arguments {
     who: Who,
 }
 
-pub fn run(global: &Global, env: &Env, Arguments { column, value, yes, dry_run, reason, who }: &Arguments) -> Result {
+pub fn run(global: &Global, env: &Env, Arguments { column, values, yes, dry_run, reason, who }: &Arguments) -> Result {
     if global.instance.is_some() {
         Message::notice("a person is erased from every instance, whichever is named").say();
     }
-    if reason.as_ref().is_some_and(|reason| value.len() > 2 && reason.contains(value.as_str())) {
+    if reason.as_ref().is_some_and(|reason| values.iter().any(|value| value.len() > 2 && reason.contains(value))) {
         return Err(Problem::new("`--reason` is stored, so it must not hold the value that is being erased").into());
     }
     let first = Workspace::look(global.project(Needs::Assets, env)?)?;
@@ -52,7 +52,7 @@ pub fn run(global: &Global, env: &Env, Arguments { column, value, yes, dry_run, 
     let workspaces = names.iter().map(|name| Workspace::look(project(name)?)).collect::<Result<Vec<_>>>()?;
     let runners: Vec<_> = workspaces.iter().map(|workspace| workspace.runner(None, &())).collect();
     let alone = [first.runner(None, &())];
-    let person = erase::person(if runners.is_empty() { &alone } else { &runners }, column, value)?;
+    let person = erase::person(if runners.is_empty() { &alone } else { &runners }, column, values)?;
     let plans = runners.iter().map(|runner| Plan::new(runner, &person)).collect::<tidegate_run::Result<Vec<_>>>()?;
     if !global.json {
         output::either(false, &(), |()| words(&plans));
@@ -71,25 +71,26 @@ pub fn run(global: &Global, env: &Env, Arguments { column, value, yes, dry_run, 
     erase::begin(&alone[0], &plans, column, who.by.clone(), reason.clone())?;
     let (rewritten, mut exit) = (Rewritten::default(), Exit::Fine);
     for name in &names {
-        let outcome = finish(&Workspace::write(project(name)?, "erase")?, &rewritten)?;
+        // Trouble in one instance, such as its Redis being away, must not leave the person in the others.
+        let outcome = Workspace::write(project(name)?, "erase").and_then(|workspace| finish(&workspace, &rewritten));
+        let outcome = outcome.unwrap_or_else(|failure| failure.redacted(env).tell(false));
         exit = if exit == Exit::Fine { outcome } else { exit };
     }
     match exit {
         Exit::Fine => conclude("erased", "erased; later loads and pushes leave their rows out"),
-        _ => conclude("unfinished", "the erasure is unfinished"),
+        _ => conclude("unfinished", "the erasure is unfinished; do it again once that is settled"),
     }
     Ok(exit)
 }
 
 /// Finishes, after a run, an erasure that a crash or a stop has cut short.
-pub fn resume(workspace: &Workspace, status: RunStatus) -> Result<()> {
-    if erase::is_unfinished(&workspace.runner(None, &()))? {
-        match status {
-            RunStatus::Passed => drop(finish(workspace, &Rewritten::default())?),
-            _ => unfinished(workspace),
-        }
+pub fn resume(workspace: &Workspace, status: RunStatus) -> Result {
+    match (erase::is_unfinished(&workspace.runner(None, &()))?, status) {
+        (true, RunStatus::Passed) => return finish(workspace, &Rewritten::default()),
+        (true, _) => unfinished(workspace),
+        (false, _) => {}
     }
-    Ok(())
+    Ok(status.into())
 }
 
 fn finish(workspace: &Workspace, rewritten: &Rewritten) -> Result {
@@ -105,7 +106,7 @@ fn finish(workspace: &Workspace, rewritten: &Rewritten) -> Result {
 pub fn unfinished(workspace: &Workspace) {
     let name = workspace.store.instance();
     Message::notice(format!("an erased person is still in some tables of `{name}`"))
-        .hints([format!("the next `tidegate run --instance {name}` that passes finishes the erasure")])
+        .hints([format!("the next `tidegate run --instance {name}` that passes finishes the erasure, which takes back any rejection of a step's result")])
         .say();
 }
 
@@ -116,7 +117,7 @@ fn words(plans: &[Plan]) -> String {
         for Touched { name, rows, other_rows, rebuilt, edited, loses_versions } in tables {
             let facts = [
                 (*rebuilt && !edited, "computed again"),
-                (*edited, "computed again, with code that has changed since it was published"),
+                (*edited, "computed again, with code or variables that have changed since it was published"),
                 (*loses_versions, "old versions are deleted, as no column says which rows are theirs"),
             ];
             let facts: Vec<&str> = facts.into_iter().filter(|(holds, _)| *holds).map(|(_, fact)| fact).collect();
@@ -140,6 +141,12 @@ fn words(plans: &[Plan]) -> String {
         ];
         notes.extend(said.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| format!("in `{instance}`, {note}")));
     }
-    let tables = if lines.len() > 1 { output::columns(lines) } else { "no stored table has that value".to_owned() };
-    std::iter::once(tables).chain(notes).collect::<Vec<_>>().join("\n")
+    let absent =
+        plans.iter().all(|plan| !plan.found).then(|| "no stored version of a source has that value".to_owned());
+    absent
+        .into_iter()
+        .chain((lines.len() > 1).then(|| output::columns(lines)))
+        .chain(notes)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use tidegate_core::Instant;
 use tidegate_core::words::{counted, quoted, suggest};
 use tidegate_project::{Env, Instance, Problem, Project};
+use tidegate_run::Runner;
 use tidegate_run::instance::{check_names, is_unstarted};
 use tidegate_store::{Head, RunStatus, Store};
 
@@ -47,6 +48,7 @@ pub fn run(global: &Global, env: &Env, command: &Command) -> Result {
             if to.store.last_entry() > 0 {
                 return Err(taken().into());
             }
+            empty_online(global, env, &from);
             tidegate_store::instance::rename(&from.store, &to.store)?;
             if !project.instances.contains_key(new) {
                 Message::notice(format!("runs are refused until tidegate.yaml names `{new}` under `instances`")).say();
@@ -63,10 +65,22 @@ pub fn run(global: &Global, env: &Env, command: &Command) -> Result {
                     .hint(format!("`tidegate instance drop {name} --yes` goes ahead"))
                     .into());
             }
+            empty_online(global, env, &doomed);
             tidegate_store::instance::delete(&doomed.store)?;
             output::either(global.json, &json!({"dropped": name}), |_| format!("dropped `{name}`, with {holds}"));
             Ok(Exit::Fine)
         }
+    }
+}
+
+/// Keys in Redis carry the instance's name, so they would be left behind.
+fn empty_online(global: &Global, env: &Env, workspace: &Workspace) {
+    let (runner, name) = (workspace.runner(None, &()), workspace.store.instance());
+    let own = global.on(name).project(Needs::Settings, env).ok();
+    if let Err(error) =
+        tidegate_run::online::destroy(&Runner { project: own.as_ref().unwrap_or(runner.project), ..runner })
+    {
+        Message::notice(env.redact(&format!("the online keys of `{name}` are left: {error}"))).say();
     }
 }
 

@@ -114,8 +114,7 @@ fn build(
         let skipped = if build.status.is_settled() { vec![] } else { skipped(&workspace.project, &run, &build.name) };
         report::tell(build, &Setting { file, skipped: Some(skipped) });
     }
-    super::erase::resume(&workspace, run.status)?;
-    Ok(run.status.into())
+    super::erase::resume(&workspace, run.status)
 }
 
 /// The assets downstream of `cause` that the run left alone.

@@ -1,22 +1,29 @@
 //! Finds a person in the tables that are made from the sources, whose old versions cannot be computed again.
 //!
-//! Invariant: a file that could hold something of theirs is kept only if a column shows which rows those are.
+//! Invariant: a file that could hold something of theirs is kept only if its columns show whose every row is.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::nullif;
+use foldhash::HashSet;
 use rayon::prelude::*;
-use tidegate_core::Type;
-use tidegate_store::Store;
+use tidegate_core::{Column, Type};
+use tidegate_store::keys::present;
+use tidegate_store::{Record, Store};
 
 use super::marks::hashes;
-use super::search::{Search, Stored, Telling, stored};
+use super::search::Search;
+use super::stored::{Stored, spanning, stored};
+use super::telling::Telling;
 use crate::Result;
+use crate::intake::filter;
 use crate::lineage::ancestry;
 
-/// The columns of a table that may be copies of telling ones.
-#[derive(Clone, Default)]
+/// The columns of a table that are taken for copies of telling ones.
+#[derive(Default)]
 pub(super) struct Copies<'a>(Vec<(String, &'a Telling)>);
 
 pub(super) enum Verdict<'a> {
@@ -25,88 +32,118 @@ pub(super) enum Verdict<'a> {
     Unsure,
 }
 
-/// The assets that have ever been made from a source that held the person, with the entry from which on it did.
-pub(super) fn reached(store: &Store, search: &Search) -> Result<BTreeMap<String, u64>> {
-    let mut inputs = BTreeMap::<String, BTreeSet<String>>::new();
+/// The assets that have ever been made from a source that held the person, with the entries during which it did.
+pub(super) fn reached(store: &Store, search: &Search) -> Result<BTreeMap<String, Range<u64>>> {
+    let mut readers = BTreeMap::<String, BTreeSet<String>>::new();
     for asset in store.assets().into_iter().filter(|asset| !search.sources.contains_key(asset)) {
-        let updates = store.history(&asset, 0)?.into_iter().filter_map(|entry| entry.update);
-        let names = updates.flat_map(|update| update.head.basis.inputs.keys().cloned().collect::<Vec<_>>());
-        // A table that has only ever stopped has rejected rows, and no inputs on record.
-        let stopped = store.history(&asset, 0)?.into_iter().flat_map(|entry| match entry.record {
-            tidegate_store::Record::Build { build, .. } => build.inputs.into_keys().collect(),
-            _ => vec![],
-        });
-        inputs.insert(
-            asset,
-            names.chain(stopped).map(|name| name.rsplit('.').next().unwrap_or(&name).to_owned()).collect(),
-        );
+        for entry in store.history(&asset, 0)? {
+            let Record::Build { build, .. } = entry.record else { continue };
+            // `history.orders` is of `orders`.
+            for input in build.inputs.keys().filter_map(|name| name.rsplit('.').next()) {
+                readers.entry(input.to_owned()).or_default().insert(asset.clone());
+            }
+        }
     }
-    let mut next: Vec<(String, u64)> =
-        search.sources.iter().filter_map(|(source, found)| Some((source.clone(), found.since?))).collect();
+    let mut next: Vec<_> =
+        search.sources.iter().filter_map(|(name, found)| Some((name, found.during.clone()?))).collect();
     let mut reached = BTreeMap::new();
-    while let Some((input, since)) = next.pop() {
-        for (asset, _) in inputs.iter().filter(|(_, inputs)| inputs.contains(&input)) {
-            if reached.get(asset).is_none_or(|known| since < *known) {
-                reached.insert(asset.clone(), since);
-                next.push((asset.clone(), since));
+    while let Some((input, during)) = next.pop() {
+        for reader in readers.get(input).into_iter().flatten() {
+            let known = reached.get(reader).cloned();
+            if let Some(wider) = spanning(known.clone(), during.clone()).filter(|wider| Some(wider) != known.as_ref()) {
+                reached.insert(reader.clone(), wider.clone());
+                next.push((reader, wider));
             }
         }
     }
     Ok(reached)
 }
 
-/// The asset's files that are not known to be free of the person.
+/// Those of the asset's files that are `wanted` and are not known to be free of the person.
 pub(super) fn judge<'a>(
     store: &Store,
     search: &'a Search,
-    asset: &str,
-    since: u64,
+    (asset, during): (&String, &Range<u64>),
+    is_wanted: impl Fn(&Stored) -> bool + Sync,
 ) -> Result<Vec<(Stored, Verdict<'a>)>> {
-    let copies = Copies::of(store, search, asset)?;
+    let likely = Copies::of(store, search, asset, false)?;
     let judge = |stored: Stored| {
-        let mut verbatim = Copies::default();
-        for (name, telling) in &copies.0 {
+        let mut copies = Copies::default();
+        for (name, telling) in &likely.0 {
             let is_known = |batch: RecordBatch| {
-                let values = hashes(batch.columns())?.into_iter().flatten();
-                Ok(values.map(|value| telling.own.contains(&value) || telling.others.contains(&value)).min())
+                Ok(hashes(batch.columns())?.iter().flatten().all(|hash| telling.all.contains(hash)))
             };
-            if stored.scan(store, |column| column.name == *name, is_known)?.into_iter().flatten().min() == Some(true) {
-                verbatim.0.push((name.clone(), telling));
+            if stored.scan(store, |column| column.name == *name, is_known)?.into_iter().min() == Some(true) {
+                copies.0.push((name.clone(), telling));
             }
         }
-        let count = |batch: RecordBatch| Ok(verbatim.rows(&batch)?.count_set_bits() as u64);
-        let rows: u64 =
-            stored.scan(store, |column| verbatim.0.iter().any(|(name, _)| *name == column.name), count)?.iter().sum();
-        Ok(match verbatim.0.is_empty() {
-            true => Some((stored, Verdict::Unsure)),
-            false => (rows > 0).then_some((stored, Verdict::Holds(rows, verbatim))),
-        })
+        let look = |batch: RecordBatch| {
+            let rest = copies.without(&batch)?;
+            Ok((copies.show_all(&batch), batch.num_rows() - rest.num_rows(), rest != batch))
+        };
+        let seen = stored.scan(store, |column| copies.0.iter().any(|(name, _)| *name == column.name), look)?;
+        if seen.is_empty() || seen.iter().any(|(is_shown, ..)| !is_shown) {
+            return Ok(Some((stored, Verdict::Unsure)));
+        }
+        let rows = seen.iter().map(|(_, rows, _)| *rows as u64).sum();
+        Ok(seen.iter().any(|(.., is_changed)| *is_changed).then_some((stored, Verdict::Holds(rows, copies))))
     };
-    let files = stored(store, asset)?.0.into_par_iter().filter(|stored| stored.since >= since);
+    let files = stored(store, asset)?.0.into_par_iter().filter(|file| during.contains(&file.since) && is_wanted(file));
     Ok(files.map(judge).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 impl<'a> Copies<'a> {
-    /// A number that is made from an id may be a count of ids, so it is believed only under the id's own name.
-    pub fn of(store: &Store, search: &'a Search, table: &str) -> Result<Self> {
+    /// A number that is made from an id may be a count of ids, so it is believed only under the id's own name. A column
+    /// that also has values from elsewhere, as in a union, is believed only if it is better to take `too_many` rows.
+    pub fn of(store: &Store, search: &'a Search, table: &str, too_many: bool) -> Result<Self> {
         let mut copies = Vec::new();
-        for column in &store.ledger(table)?.columns {
-            for origin in ancestry(store, [(table.to_owned(), column.name.clone())].into_iter())? {
-                let telling = search.telling.get(&origin).filter(|telling| !telling.own.is_empty());
-                let is_believed = column.kind == Type::Text || column.name == origin.1;
-                copies.extend(telling.filter(|_| is_believed).map(|telling| (column.name.clone(), telling)));
+        for Column { name, kind } in &store.ledger(table)?.columns {
+            let mut origins = Vec::new();
+            for origin in ancestry(store, [(table.to_owned(), name.clone())].into_iter())? {
+                if store.head(&origin.0).basis.inputs.is_empty() {
+                    origins.push(search.telling.get(&origin).map(|telling| (origin.1, telling)));
+                }
+            }
+            let is_alike = |one: &Telling| {
+                origins.iter().all(|other| other.as_ref().is_some_and(|(_, other)| other.own == one.own))
+            };
+            for (origin, telling) in origins.iter().flatten() {
+                let says_something = !telling.own.is_empty() || !telling.refers.is_empty();
+                if says_something && (*kind == Type::Text || name == origin) && (too_many || is_alike(telling)) {
+                    copies.push((name.clone(), *telling));
+                }
             }
         }
         Ok(Self(copies))
     }
 
+    /// The person's own rows.
     pub fn rows(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        let mut rows = BooleanBuffer::new_unset(batch.num_rows());
-        for (array, telling) in self.0.iter().filter_map(|(name, telling)| Some((batch.column_by_name(name)?, telling)))
-        {
-            let values = hashes(std::slice::from_ref(array))?.into_iter();
-            rows = &rows | &values.map(|value| value.is_some_and(|value| telling.own.contains(&value))).collect();
-        }
-        Ok(rows)
+        let none = BooleanBuffer::new_unset(batch.num_rows());
+        self.0.iter().try_fold(none, |rows, (name, telling)| Ok(&rows | &among(batch, name, &telling.own)?))
     }
+
+    pub fn without(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let mut arrays = batch.columns().to_vec();
+        for (name, telling) in self.0.iter().filter(|(_, telling)| !telling.refers.is_empty()) {
+            let (place, refers) = (batch.schema_ref().index_of(name)?, among(batch, name, &telling.refers)?);
+            arrays[place] = nullif(&arrays[place], &BooleanArray::new(refers, None))?;
+        }
+        filter(&RecordBatch::try_new(batch.schema(), arrays)?, !&self.rows(batch)?)
+    }
+
+    /// Whether every row has a value that says whose it is.
+    fn show_all(&self, batch: &RecordBatch) -> bool {
+        let showing = self.0.iter().filter(|(_, telling)| !telling.own.is_empty());
+        let arrays: Vec<_> = showing.map(|(name, _)| present(&batch[name.as_str()])).collect();
+        (0..batch.num_rows()).all(|row| arrays.iter().any(|has| has.as_ref().is_none_or(|has| has.is_valid(row))))
+    }
+}
+
+fn among(batch: &RecordBatch, column: &str, values: &HashSet<u64>) -> Result<BooleanBuffer> {
+    let Some(array) = batch.column_by_name(column) else { return Ok(BooleanBuffer::new_unset(batch.num_rows())) };
+    Ok(hashes(std::slice::from_ref(array))?
+        .iter()
+        .map(|hash| hash.is_some_and(|hash| values.contains(&hash)))
+        .collect())
 }

@@ -8,23 +8,27 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType;
+use foldhash::HashSet;
 use tidegate_core::{Column, Type, Zone, conform};
-use tidegate_profile::fingerprint::key_hashes;
 use tidegate_project::Project;
-use tidegate_store::keys::whole;
-use tidegate_store::{Erasure, Marks, Store};
+use tidegate_store::keys::short_hashes;
+use tidegate_store::{Marks, Store};
 
 use crate::Result;
-use crate::instance::links;
 use crate::intake::filter;
 
 /// One source's marks.
 #[derive(Default)]
 pub(crate) struct Marked {
-    /// Each column's names, present and past.
-    lists: Vec<(Vec<Vec<String>>, BTreeSet<u64>)>,
+    lists: Vec<Mark>,
     /// Columns by which another person's row in the same table refers to them. That row stays, without the reference.
-    blanks: Vec<(Vec<Vec<String>>, BTreeSet<u64>)>,
+    blanks: Vec<Mark>,
+}
+
+struct Mark {
+    /// For each column its names, present and past.
+    columns: Vec<Vec<String>>,
+    hashes: BTreeSet<u64>,
 }
 
 pub(super) fn add(marks: &mut Marks, source: &str, columns: &[String], hashes: impl IntoIterator<Item = u64>) {
@@ -47,13 +51,13 @@ impl Marked {
     /// Of everyone who has been erased from the store.
     pub fn load(project: &Project, store: &Store, source: &str) -> Result<Self> {
         let erasures = store.erasures(0)?;
-        Ok(Self::of(project, &merge(erasures.values().map(|Erasure { marks, .. }| marks)), source))
+        Ok(Self::of(project, &merge(erasures.values().map(|erasure| &erasure.marks)), source))
     }
 
     /// A column that `references` a marked one is marked too, even if its source was added later.
     pub(super) fn of(project: &Project, marks: &Marks, source: &str) -> Self {
         let (mut marks, mut blanks) = (marks.clone(), Vec::new());
-        for link in if marks.is_empty() { vec![] } else { links::between_sources(project) } {
+        for link in if marks.is_empty() { vec![] } else { project.links() } {
             let target = [Column::name_for(link.target)];
             let marked = marks.get(link.parent).and_then(|lists| lists.iter().find(|(columns, _)| *columns == target));
             match marked.map(|(_, hashes)| hashes.clone()) {
@@ -71,7 +75,10 @@ impl Marked {
             all.into_iter().find(|names| names.contains(&name)).unwrap_or(vec![name])
         };
         let named = |lists: Vec<(Vec<String>, _)>| {
-            lists.into_iter().map(|(columns, hashes)| (columns.into_iter().map(names).collect(), hashes)).collect()
+            lists
+                .into_iter()
+                .map(|(columns, hashes)| Mark { columns: columns.into_iter().map(names).collect(), hashes })
+                .collect()
         };
         Self { lists: named(marks.remove(source).unwrap_or_default()), blanks: named(blanks) }
     }
@@ -81,24 +88,20 @@ impl Marked {
     }
 
     pub(super) fn reads(&self, column: &str) -> bool {
-        self.lists.iter().chain(&self.blanks).flat_map(|(columns, _)| columns).flatten().any(|name| name == column)
+        self.lists.iter().chain(&self.blanks).flat_map(|mark| &mark.columns).flatten().any(|name| name == column)
     }
 
-    /// The values that are the person's in a column by itself.
-    pub(super) fn of_column(&self, column: &str) -> impl Iterator<Item = u64> {
-        let is_it =
-            move |columns: &[Vec<String>]| matches!(columns, [names] if names.iter().any(|name| name == column));
-        self.lists
-            .iter()
-            .chain(&self.blanks)
-            .filter(move |(columns, _)| is_it(columns))
-            .flat_map(|(_, hashes)| hashes.iter().copied())
+    /// The values of a column by itself that make a row the person's, and those by which it refers to them.
+    pub(super) fn of_column(&self, column: &str) -> (HashSet<u64>, HashSet<u64>) {
+        let is_it = |mark: &&Mark| matches!(&*mark.columns, [names] if names.iter().any(|name| name == column));
+        let of = |marks: &[Mark]| marks.iter().filter(is_it).flat_map(|mark| &mark.hashes).copied().collect();
+        (of(&self.lists), of(&self.blanks))
     }
 
     /// The person's own rows.
     pub(super) fn rows(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let none = BooleanBuffer::new_unset(batch.num_rows());
-        self.lists.iter().try_fold(none, |rows, (columns, hashes)| Ok(&rows | &matching(batch, columns, hashes)?))
+        self.lists.iter().try_fold(none, |rows, mark| Ok(&rows | &matching(batch, mark)?))
     }
 
     /// None if there is nothing of the person in it.
@@ -108,9 +111,9 @@ impl Marked {
         }
         let (rows, mut arrays) = (self.rows(batch)?, batch.columns().to_vec());
         let mut is_changed = rows.count_set_bits() > 0;
-        for (columns, hashes) in &self.blanks {
-            let refers = matching(batch, columns, hashes)?;
-            if let Some(place) = place(batch, &columns[0]).filter(|_| refers.count_set_bits() > 0) {
+        for mark in &self.blanks {
+            let refers = matching(batch, mark)?;
+            if let Some(place) = place(batch, &mark.columns[0]).filter(|_| refers.count_set_bits() > 0) {
                 (arrays[place], is_changed) = (nullif(&arrays[place], &BooleanArray::new(refers, None))?, true);
             }
         }
@@ -122,7 +125,7 @@ fn place(batch: &RecordBatch, names: &[String]) -> Option<usize> {
     names.iter().find_map(|name| batch.schema_ref().index_of(name).ok())
 }
 
-fn matching(batch: &RecordBatch, columns: &[Vec<String>], marked: &BTreeSet<u64>) -> Result<BooleanBuffer> {
+fn matching(batch: &RecordBatch, Mark { columns, hashes: marked }: &Mark) -> Result<BooleanBuffer> {
     let arrays = columns.iter().map(|names| Some(batch.column(place(batch, names)?).clone()));
     Ok(match arrays.collect::<Option<Vec<_>>>() {
         Some(arrays) => {
@@ -134,10 +137,7 @@ fn matching(batch: &RecordBatch, columns: &[Vec<String>], marked: &BTreeSet<u64>
 
 /// For each row, the hash of its values in these columns, unless one is missing.
 pub(super) fn hashes(arrays: &[ArrayRef]) -> Result<Vec<Option<u64>>> {
-    let texts = arrays.iter().map(text).collect::<Result<Vec<_>>>()?;
-    let present = whole(&texts);
-    let is_present = |row| present.as_ref().is_none_or(|present| present.is_valid(row));
-    Ok(key_hashes(&texts).into_iter().enumerate().map(|(row, hash)| is_present(row).then_some(hash.0 as u64)).collect())
+    Ok(short_hashes(&arrays.iter().map(text).collect::<Result<Vec<_>>>()?))
 }
 
 /// An id reads the same as an int, as the float that an int may widen to, and as text.

@@ -8,6 +8,8 @@ mod marks;
 mod plan;
 mod rewrite;
 mod search;
+mod stored;
+mod telling;
 
 use std::collections::BTreeSet;
 
@@ -15,15 +17,15 @@ use arrow::array::{BooleanArray, RecordBatch};
 use tidegate_core::Duration;
 use tidegate_core::words::excerpt;
 use tidegate_project::{Asset, Kind};
-use tidegate_store::{Holding, Record, Run, RunStatus, upkeep};
+use tidegate_store::{Holding, Record, Ruling, Run, RunStatus, Store, upkeep};
 
-use self::derived::{Copies, Verdict};
+use self::derived::Copies;
 pub(crate) use self::marks::Marked;
 pub use self::plan::{Plan, Touched, begin, person};
 use self::rewrite::Rewriter;
 pub use self::rewrite::Rewritten;
 use self::search::Search;
-use crate::intake::filter;
+use self::stored::Stored;
 use crate::records::last_as_of;
 use crate::{Result, Runner, online, served};
 
@@ -42,7 +44,13 @@ pub enum Finished {
 }
 
 pub fn is_unfinished(runner: &Runner) -> Result<bool> {
-    Ok(!runner.store.erasures(runner.store.erased())?.is_empty())
+    Ok(runner.store.last_entry() > 0 && !runner.store.erasures(runner.store.erased())?.is_empty())
+}
+
+/// A new instance has nobody to erase, since its loads keep them out from the first.
+pub(crate) fn start_clean(store: &Store) -> Result<()> {
+    let erasures = if store.last_entry() == 0 { store.erasures(0)? } else { Default::default() };
+    Ok(erasures.keys().last().map_or(Ok(()), |last| store.record(Record::Erased(*last)))?)
 }
 
 /// Carries out, in this instance, the erasures that it has not finished.
@@ -71,18 +79,11 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
     }
 
     redact(runner, &rewriter.texts)?;
-    for (asset, since) in &reached {
-        let mut fates = Vec::new();
-        for (stored, verdict) in derived::judge(store, &search, asset, *since)? {
-            let was_rebuilt =
-                stored.is_current && stored.file.holds != Holding::Rejected && project.assets.contains_key(asset);
-            match verdict {
-                Verdict::Holds(_, copies) => fates.push((stored, Some(copies))),
-                Verdict::Unsure if was_rebuilt => {}
-                Verdict::Unsure => fates.push((stored, None)),
-            }
-        }
-        rewriter.derived(asset, fates, |copies, batch| filter(batch, !&copies.rows(batch)?))?;
+    for (asset, during) in &reached {
+        let was_rebuilt = |stored: &Stored| {
+            stored.is_current && stored.file.holds != Holding::Rejected && project.assets.contains_key(asset)
+        };
+        rewriter.derived(asset, derived::judge(store, &search, (asset, during), |stored| !was_rebuilt(stored))?)?;
     }
     sources(false)?;
     upkeep::collect(store, FOREVER, false)?;
@@ -103,7 +104,18 @@ fn rebuild<'a>(runner: &Runner, reached: impl Iterator<Item = &'a String>) -> Re
         return Ok(None);
     }
     let assets: Vec<&Asset> = runner.project.select(&names)?.into_iter().filter(is_computed).collect();
-    Runner { as_of: last_as_of(runner.store)?, ..runner.clone() }.compute("erase", &assets).map(Some)
+    let mut as_of = last_as_of(runner.store)?;
+    for name in &names {
+        let (mut head, mut ledger) = ((*runner.store.head(name)).clone(), (*runner.store.ledger(name)?).clone());
+        as_of = as_of.max(ledger.built_until().unwrap_or(as_of));
+        // A rejected result would leave the table as it was, with the person in it.
+        if ledger.has_rejection() {
+            ledger.reviews.retain(|_, ruling| *ruling != Ruling::Rejected);
+            (ledger.notes.set_aside, head.basis.settings) = Default::default();
+            runner.store.stage(name, &runner.cancel).commit(Record::Erase, head, ledger)?;
+        }
+    }
+    Runner { as_of, ..runner.clone() }.compute("erase", &assets).map(Some)
 }
 
 /// Shows `keep` which of each batch of logged predictions are the person's, and keeps those that it gives back.
@@ -115,7 +127,7 @@ fn each_log(
     let store = runner.store;
     for model in store.assets().iter().filter(|asset| store.head(asset).champion.is_some()) {
         for table in store.head(model).basis.inputs.keys() {
-            let copies = Copies::of(store, search, table)?;
+            let copies = Copies::of(store, search, table, true)?;
             served::retain_rows(store, model, &|batch: &RecordBatch| {
                 Ok(BooleanArray::new(keep(copies.rows(batch)?), None))
             })?;

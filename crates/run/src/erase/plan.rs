@@ -14,8 +14,8 @@ use tidegate_store::{Erasure, Holding, Marks, Moment};
 
 use super::derived::{self, Verdict};
 use super::marks::{self, hashes};
-use super::search::{Search, Stored};
-use crate::instance::links;
+use super::search::Search;
+use super::stored::Stored;
 use crate::job::need;
 use crate::review::who;
 use crate::{Error, Result, Runner, online, versions};
@@ -24,6 +24,8 @@ use crate::{Error, Result, Runner, online, versions};
 #[derive(Debug, Serialize)]
 pub struct Plan {
     pub instance: String,
+    /// Whether any stored version of a source has the person.
+    pub found: bool,
     pub tables: Vec<Touched>,
     /// The model versions that learned from rows which will change, as `fraud@3`.
     pub models: Vec<String>,
@@ -49,8 +51,8 @@ pub struct Touched {
     pub loses_versions: bool,
 }
 
-/// The marks of whoever has `value` in `SOURCE.COLUMN`. A column that refers to another stands for that one.
-pub fn person(runners: &[Runner], column: &str, value: &str) -> Result<Marks> {
+/// The marks of whoever has one of `values` in `SOURCE.COLUMN`. A column that refers to another stands for that one.
+pub fn person(runners: &[Runner], column: &str, values: &[String]) -> Result<Marks> {
     let project = runners[0].project;
     let (source, name) = column
         .split_once('.')
@@ -70,16 +72,19 @@ pub fn person(runners: &[Runner], column: &str, value: &str) -> Result<Marks> {
         return Err(Problem::new(format!("the store holds no source `{source}`")).hint(hint).into());
     }
     let column = need(&columns, name, "erase", &source)?;
-    let text: ArrayRef = Arc::new(StringArray::from(vec![value.trim()]));
+    let text: ArrayRef = Arc::new(StringArray::from_iter_values(values.iter().map(|value| value.trim())));
     let typed = conform(&text, &column.kind, project.zone)
         .ok()
-        .filter(|_| !value.trim().is_empty() && !matches!(column.kind, Type::List(_) | Type::Struct(_) | Type::Map(..)))
+        .filter(|_| {
+            values.iter().all(|value| !value.trim().is_empty())
+                && !matches!(column.kind, Type::List(_) | Type::Struct(_) | Type::Map(..))
+        })
         .ok_or_else(|| {
             Error::wrong(format!("that is not a value of `{source}.{}`, which is {}", column.name, column.kind))
         })?;
     let (mut marks, hashes) = (Marks::new(), hashes(&[typed])?);
     let mut place = (source, column.name.clone());
-    for link in links::between_sources(project).iter().rev() {
+    for link in project.links().iter().rev() {
         if (link.child, link.column) == (&place.0, &place.1) {
             place = (link.parent.to_owned(), Column::name_for(link.target));
         }
@@ -103,15 +108,15 @@ impl Plan {
                 rows: rows(true),
                 other_rows: rows(false),
                 rebuilt: asset.is_some(),
-                edited: asset.is_some_and(|asset| crate::instance::is_redefined(project, asset, &store.head(name))),
+                edited: asset.is_some_and(|asset| crate::instance::is_edited(project, asset, &store.head(name))),
                 loses_versions: files.iter().any(|(_, rows)| rows.is_none()),
             });
         };
         for (source, found) in search.sources.iter().filter(|(_, found)| !found.files.is_empty()) {
             touch(source, found.files.iter().map(|(stored, rows)| (stored, Some(*rows))).collect(), None);
         }
-        for (name, since) in derived::reached(store, &search)? {
-            let judged = derived::judge(store, &search, &name, since)?;
+        for (name, during) in derived::reached(store, &search)? {
+            let judged = derived::judge(store, &search, (&name, &during), |_| true)?;
             let rows = |verdict: &Verdict| if let Verdict::Holds(rows, _) = verdict { Some(*rows) } else { None };
             let asset = project.assets.get(&name).filter(|asset| asset.is_table() && store.head(&name).version > 0);
             if !judged.is_empty() || asset.is_some() {
@@ -149,6 +154,7 @@ impl Plan {
         };
         Ok(Self {
             instance: store.instance().to_owned(),
+            found: search.sources.values().any(|found| !found.files.is_empty()),
             unsearched: store.assets().into_iter().filter(is_unsearched).collect(),
             predictions: predictions.into_inner(),
             pushed_rows: pushed.into_inner(),

@@ -8,7 +8,9 @@ use rayon::prelude::*;
 use tidegate_profile::Baseline;
 use tidegate_store::{Attached, Files, Head, Ledger, Record, Stage};
 
-use super::search::{Found, Stored};
+use super::derived::Verdict;
+use super::search::Found;
+use super::stored::Stored;
 use crate::publish::{KEPT, measure};
 use crate::{Error, Result, Runner};
 
@@ -46,16 +48,14 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// A file that comes with nothing to tell its rows by is discarded.
-    pub fn derived<T: Sync>(
-        &self,
-        asset: &str,
-        files: Vec<(Stored, Option<T>)>,
-        without: impl Fn(&T, &RecordBatch) -> Result<RecordBatch> + Sync,
-    ) -> Result<()> {
+    /// A file that has nothing to tell its rows by is discarded.
+    pub fn derived(&self, asset: &str, files: Vec<(Stored, Verdict)>) -> Result<()> {
         let stage = self.runner.store.stage(asset, &self.runner.cancel);
-        let fate = |(stored, by): &(Stored, Option<T>)| {
-            let files = by.as_ref().map(|by| rewrite(&stage, stored, |batch| without(by, batch))).transpose()?;
+        let fate = |(stored, verdict): &(Stored, Verdict)| {
+            let files = match verdict {
+                Verdict::Holds(_, copies) => Some(rewrite(&stage, stored, |batch| copies.without(batch))?),
+                Verdict::Unsure => None,
+            };
             Ok((stored.path.clone(), files))
         };
         self.commit(asset, &stage, &files.par_iter().map(fate).collect::<Result<_>>()?, true)

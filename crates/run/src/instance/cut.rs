@@ -11,13 +11,12 @@ use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use tidegate_core::{Column, Instant, Type};
-use tidegate_profile::fingerprint::key_hashes;
-use tidegate_project::{Asset, Sample, Size};
-use tidegate_store::keys::whole;
+use tidegate_project::{Asset, Link, Sample, Size};
+use tidegate_store::keys::short_hashes;
 use tidegate_store::{Holding, Ledger, Piece, Store, totals};
 
 use super::cover;
-use super::links::{Link, Links, files};
+use super::links::{Links, files};
 use crate::Result;
 use crate::intake::moments;
 use crate::job::{Job, need, need_all, need_time};
@@ -115,6 +114,13 @@ impl<'a> Cutter<'a> {
                 let parent = &self.tables[link.parent];
                 leave_out(&mut is_in, values, &gone(&targets[..parent.live], &parent.is_in));
             }
+            for own in self.joined_within(&table.asset.name) {
+                let mut before = Vec::new();
+                while before != is_in {
+                    before.clone_from(&is_in);
+                    leave_out(&mut is_in, &own.values, &gone(&own.targets[..table.live], &before));
+                }
+            }
             if let Some(keys) = &table.keys {
                 let gone = gone(&keys[..table.winners], &is_in);
                 leave_out(&mut is_in, keys, &gone);
@@ -175,13 +181,17 @@ impl<'a> Cutter<'a> {
                 }
             }
             table.settle(&mut ranks);
-            for own in self.joined.iter().filter(|joined| (joined.link.child, joined.link.parent) == (name, name)) {
+            for own in self.joined_within(name) {
                 climb(&mut ranks, &own.values, &own.targets[..table.live]);
                 table.settle(&mut ranks);
             }
             all.insert(name, ranks);
         }
         all
+    }
+
+    fn joined_within(&self, table: &str) -> impl Iterator<Item = &Joined<'a>> {
+        self.joined.iter().filter(move |joined| joined.link.child == table && joined.link.parent == table)
     }
 
     /// A table's links to other tables.
@@ -216,15 +226,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn hashes(&self, columns: &[Column]) -> Result<Vec<u64>> {
-        self.read(columns, |batch| {
-            let (hashes, present) = (key_hashes(batch.columns()), whole(batch.columns()));
-            let is_missing = |row| present.as_ref().is_some_and(|present| present.is_null(row));
-            Ok(hashes
-                .iter()
-                .enumerate()
-                .map(|(row, hash)| if is_missing(row) { NONE } else { hash.0 as u64 })
-                .collect())
-        })
+        self.read(columns, |batch| Ok(short_hashes(batch.columns()).iter().map(|hash| hash.unwrap_or(NONE)).collect()))
     }
 
     /// The revisions of a key come in together, since the past is made of all of them.

@@ -1,20 +1,11 @@
-//! The `references` between sources, and which sources they bring into a `sample` or an `until`.
+//! Which sources their `references` bring into a `sample` or an `until`.
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-use tidegate_project::{Asset, Project, Test};
+use tidegate_project::{Asset, Link, Project};
 use tidegate_store::{Ledger, Piece};
 
 use crate::publish::KEPT;
-
-#[derive(Serialize)]
-pub(crate) struct Link<'a> {
-    pub child: &'a str,
-    pub column: &'a str,
-    pub parent: &'a str,
-    pub target: &'a str,
-}
 
 pub(super) struct Links<'a> {
     project: &'a Project,
@@ -27,24 +18,9 @@ pub(super) struct Links<'a> {
     dated: BTreeSet<&'a str>,
 }
 
-/// A source's links come after those of its parents.
-pub(crate) fn between_sources(project: &Project) -> Vec<Link<'_>> {
-    let is_source = |name: &str| project.assets.get(name).is_some_and(Asset::reads_outside);
-    let mut all = Vec::new();
-    for child in project.assets.values().filter(|asset| asset.reads_outside()) {
-        all.extend(child.contract.checks.iter().filter_map(|check| match &check.test {
-            Test::References { column, asset, target } if is_source(asset) => {
-                Some(Link { child: &child.name, column, parent: asset, target })
-            }
-            _ => None,
-        }));
-    }
-    all
-}
-
 impl<'a> Links<'a> {
     pub fn of(project: &'a Project) -> Self {
-        let all = between_sources(project);
+        let all = project.links();
         let down = |mut found: BTreeSet<&'a str>| {
             all.iter().for_each(|link| found.extend(found.contains(link.parent).then_some(link.child)));
             found

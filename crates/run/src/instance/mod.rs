@@ -5,13 +5,13 @@
 mod borrow;
 mod cover;
 mod cut;
-pub(crate) mod links;
+mod links;
 pub(crate) mod reuse;
 
 use tidegate_core::words::quoted;
 use tidegate_core::{Digest, Instant};
 use tidegate_project::{Asset, Instance, Problem, Project};
-use tidegate_store::{Basis, Frozen, Head, Store, Taken};
+use tidegate_store::{Basis, Build, Frozen, Head, Record, Status, Store, Taken};
 
 pub(crate) use self::borrow::Lender;
 use crate::decide::{Reason, wanted};
@@ -20,6 +20,7 @@ use crate::{Result, Runner};
 pub(crate) enum Sources<'a> {
     Loaded,
     Borrowed(Box<Lender<'a>>),
+    /// They stay as they are published.
     Held,
 }
 
@@ -64,14 +65,11 @@ impl<'a> Sources<'a> {
             check_taken(instance, source, &store.head(&source.name))?;
         }
         if let Some(frozen) = store.frozen().filter(|_| instance.frozen && !anew) {
-            if frozen.settings != settings(instance) {
-                return Err(thaw(&instance.name, "its settings in tidegate.yaml have changed since"));
-            }
-            return check_held(project, store).map(|()| Self::Held);
+            return check_held(project, store, frozen).map(|()| Self::Held);
         }
         if let Some(frozen) = project.descent().skip(1).find(|instance| instance.frozen) {
             let held = store.sibling(&frozen.name)?;
-            held.frozen().map_or(Ok(()), |_| check_held(project, &held))?;
+            held.frozen().map_or(Ok(()), |frozen| check_held(project, &held, frozen))?;
         }
         Ok(match &instance.from {
             Some(from) => Self::Borrowed(Box::new(Lender::new(runner, store.sibling(from)?))),
@@ -79,10 +77,49 @@ impl<'a> Sources<'a> {
         })
     }
 
+    /// Before a run. While a frozen instance's sources move, it may hold a mix of two moments, and is marked so.
+    pub fn begin(&self, runner: &Runner, assets: &[&Asset]) -> Result<Option<Frozen>> {
+        self.check_lender(runner, assets)?;
+        let before = runner.store.frozen().filter(|_| !matches!(self, Self::Held));
+        if let Some(before) = before {
+            let moving = runner.project.instance.frozen.then_some(Frozen { settings: None, ..before });
+            runner.store.record(Record::Freeze(moving))?;
+        }
+        Ok(before)
+    }
+
+    /// After it: freezes the instance if all its sources have arrived, and as it was `before` if none has.
+    pub fn end(
+        &self,
+        Runner { project, store, as_of, .. }: &Runner,
+        builds: &[Build],
+        before: Option<Frozen>,
+    ) -> Result<()> {
+        if !project.instance.frozen || matches!(self, Self::Held) {
+            return Ok(());
+        }
+        let sources = || builds.iter().filter(|build| project.assets[&build.name].reads_outside());
+        let has_moved =
+            |build: &Build| matches!(build.status, Status::Built | Status::Unchanged) || !build.partitions.is_empty();
+        let frozen = match sources().all(|build| build.status.is_settled()) {
+            true => Some(Frozen { as_of: *as_of, settings: Some(settings(&project.instance)) }),
+            false => before.filter(|_| !sources().any(has_moved)),
+        };
+        Ok(frozen.map_or(Ok(()), |_| store.record(Record::Freeze(frozen)))?)
+    }
+
     /// Refuses a run that would find a source missing, or freeze one that the project has redefined.
-    pub fn check_lender(&self, project: &Project, assets: &[&Asset]) -> Result<()> {
+    fn check_lender(&self, Runner { project, store, .. }: &Runner, assets: &[&Asset]) -> Result<()> {
         let Self::Borrowed(lender) = self else { return Ok(()) };
         let from = lender.store.instance();
+        let erased = if store.last_entry() == 0 { u64::MAX } else { store.erased() };
+        if lender.store.last_entry() > 0
+            && lender.store.erasures(lender.store.erased())?.keys().any(|number| *number <= erased)
+        {
+            return Err(Problem::new(format!("`{from}` still holds a person who has been erased"))
+                .hint(format!("first, `tidegate run --instance {from}` finishes that"))
+                .into());
+        }
         let is_lacking = |source: &&&Asset| {
             let head = lender.store.head(&source.name);
             head.version == 0 || project.instance.frozen && is_redefined(project, source, &head)
@@ -116,20 +153,14 @@ impl<'a> Sources<'a> {
 
     /// Says so if the source's rows are not those that the project's files would now load.
     pub fn notice(&self, project: &Project, source: &Asset, head: &Head) -> Option<String> {
-        let is_other =
-            || is_redefined(project, source, head) || definition(project, source).variables != head.basis.variables;
-        (source.reads_outside() && !matches!(self, Self::Loaded) && is_other()).then(|| {
+        (source.reads_outside() && !matches!(self, Self::Loaded) && is_edited(project, source, head)).then(|| {
             let loader = &project.descent().last().unwrap_or(&project.instance).name;
             format!("these rows are as `{loader}` loaded them, with other settings or variables than today's")
         })
     }
 }
 
-/// What decides which rows a frozen instance took.
-pub(crate) fn frozen(instance: &Instance, as_of: Instant) -> Frozen {
-    Frozen { as_of, settings: settings(instance) }
-}
-
+/// What decides which rows an instance takes.
 fn settings(instance: &Instance) -> Digest {
     Digest::of(&(&instance.from, &instance.sample, &instance.until, instance.limit))
 }
@@ -138,13 +169,24 @@ fn definition(project: &Project, source: &Asset) -> Basis {
     wanted(project, source, &|_| Default::default(), None, Instant::default())
 }
 
-pub(crate) fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
+pub(crate) fn is_edited(project: &Project, asset: &Asset, head: &Head) -> bool {
+    is_redefined(project, asset, head) || definition(project, asset).variables != head.basis.variables
+}
+
+fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
     let now = definition(project, source);
     (now.code, now.settings, now.place) != (head.basis.code, head.basis.settings, head.basis.place)
 }
 
 /// A frozen instance could meet a new or changed source only by letting fresh data in.
-fn check_held(project: &Project, held: &Store) -> Result<()> {
+fn check_held(project: &Project, held: &Store, frozen: Frozen) -> Result<()> {
+    match frozen.settings {
+        None => return Err(thaw(held.instance(), "its last refresh did not finish")),
+        Some(then) if then != settings(&project.instances[held.instance()]) => {
+            return Err(thaw(held.instance(), "its settings in tidegate.yaml have changed since"));
+        }
+        Some(_) => {}
+    }
     for source in project.assets.values().filter(|asset| asset.reads_outside()) {
         let head = held.head(&source.name);
         if head.version == 0 || is_redefined(project, source, &head) {

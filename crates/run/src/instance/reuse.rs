@@ -3,7 +3,7 @@
 //! Invariant: only the computing is saved. The result faces this instance's checks and its memory of earlier runs, and
 //! nothing that a person decided elsewhere counts here.
 
-use tidegate_store::{Attached, Basis, Build, Ledger, Record, Ruling, Status, Store};
+use tidegate_store::{Attached, Basis, Build, Record, Status, Store};
 
 use crate::Result;
 use crate::decide::{Reason, decide};
@@ -27,7 +27,11 @@ pub(crate) fn twin(job: &Job) -> Option<Store> {
         let is_same = !head.stopped
             && decide(job.wanted, &head, job.bindings.as_of).iter().all(|reason| *reason == Reason::Checks)
             && libraries().is_none_or(|libraries| job.runner.python.still_has(&libraries))
-            && other.ledger(name).is_ok_and(|ledger| ledger.notes.pending.is_empty() && !has_rejection(&ledger));
+            && other.ledger(name).is_ok_and(|ledger| {
+                ledger.notes.pending.is_empty()
+                    && !ledger.has_rejection()
+                    && ledger.built_until().is_none_or(|end| end <= job.bindings.as_of)
+            });
         if is_same {
             *job.libraries.lock() = libraries();
         }
@@ -39,11 +43,11 @@ pub(crate) fn twin(job: &Job) -> Option<Store> {
 
 /// None if the table must be computed after all.
 pub(crate) fn table(job: &Job) -> Result<Option<Build>> {
-    let Some(twin) = twin(job) else { return Ok(None) };
+    // Drift needs the profile that is made as the rows are computed.
+    let Some(twin) = (!is_profiled(job.asset)).then(|| twin(job)).flatten() else { return Ok(None) };
     let (name, own) = (&job.asset.name, job.ledger()?);
     let (head, theirs, stage) = (twin.head(name), twin.ledger(name)?, job.stage());
-    // Drift needs the profile that is made as the rows are computed.
-    if has_rejection(&own) || is_profiled(job.asset) && own.attachments.contains_key(&Attached::Baseline) {
+    if own.has_rejection() || own.built_until() > theirs.built_until() {
         return Ok(None);
     }
     let made = last_computed(&twin, name)?;
@@ -58,10 +62,8 @@ pub(crate) fn table(job: &Job) -> Result<Option<Build>> {
         return Ok(None);
     }
     let linked = stage.link(twin.instance(), ledger.files.keys()).and_then(|()| {
-        let attach = |kind: &Attached| {
-            twin.attachment(&theirs, *kind)?.map_or(Ok(()), |bytes| stage.attach(&mut ledger, *kind, &bytes))
-        };
-        theirs.attachments.keys().try_for_each(attach)
+        let guideline = twin.attachment(&theirs, Attached::Guideline)?;
+        guideline.map_or(Ok(()), |bytes| stage.attach(&mut ledger, Attached::Guideline, &bytes))
     });
     match linked {
         // The other instance has moved on, and `gc` has been there.
@@ -91,11 +93,6 @@ pub(crate) fn table(job: &Job) -> Result<Option<Build>> {
     let basis = Basis { valid: head.basis.valid.clone(), ..job.wanted.clone() };
     let candidate = Candidate { kept: ledger.pieces(&KEPT), new: vec![], ledger, basis, without_stopped: false };
     publish(job, &stage, gate, candidate, report, Status::Unchanged).map(Some)
-}
-
-/// A rejected result leaves an older table under the newer code's name.
-fn has_rejection(ledger: &Ledger) -> bool {
-    ledger.reviews.values().any(|ruling| *ruling == Ruling::Rejected)
 }
 
 /// The record of the build that made the rows, which later entries may only have checked again or compacted.

@@ -97,7 +97,7 @@ impl Arrivals {
         let may_return =
             |(name, known): &(&String, &Delivery)| sizes.contains(&known.size) && !stamped.contains(name.as_str());
         let sizes: HashSet<u64> = ledger.deliveries.iter().filter(may_return).map(|(_, known)| known.size).collect();
-        let has_rejections = ledger.reviews.values().any(|ruling| *ruling == Ruling::Rejected);
+        let has_rejections = ledger.has_rejection();
         let hash = |file: Found| {
             Ok(((has_rejections || sizes.contains(&file.size)).then(|| file.content()).transpose()?, file))
         };

@@ -107,7 +107,7 @@ fn an_erasure_survives_a_crash_at_any_write() {
     let erase = |site: &Site| {
         site.runner(&site.store(), |runner| {
             if runner.store.erasures(0)?.is_empty() {
-                let person = erase::person(std::slice::from_ref(runner), "orders.id", "1")?;
+                let person = erase::person(std::slice::from_ref(runner), "orders.id", &["1".to_owned()])?;
                 erase::begin(runner, &[erase::Plan::new(runner, &person)?], "orders.id", Some("me".to_owned()), None)?;
             }
             erase::finish(runner, &Default::default())
