@@ -1,6 +1,7 @@
 """After an erasure no file of the store has the person, while a server goes on answering for everyone else."""
 
 import json
+import sys
 
 import pyarrow.parquet as pq
 from serving import AS_OF, Server, deliver, eventually, orders, shop
@@ -38,9 +39,10 @@ def test_a_person_leaves_the_online_store_the_pushes_and_the_prediction_log(proj
         assert holders(project) == set()
         eventually(lambda: server.look_up(["card:total"], card=["c1"])[0] == 200)
         assert server.push(theirs[5:])[0] == 200
+        server.predict([{"card": PERSON, "amount": 5, "ts": AS_OF}])
         assert server.values(["card:total"], card=[PERSON, "c1"]) == [[0, *others[0]]]
     assert holders(project) == set()
-    assert project.rows("select count(*) from meta.predictions") == [(1,)]
+    assert project.rows("select count(*) from meta.predictions") == [(2,)]
     assert json.loads(project.tidegate("model", "reproduce", "fraud@1", "--json"))["claim"] == "bit-identical"
     assert b"have been erased" in project.start("model", "reproduce", "fraud@2").communicate()[0]
     project.tidegate("features", "verify")
@@ -146,3 +148,35 @@ def test_a_value_that_nobody_had_deletes_no_recent_version(project):
         project.write("customers.csv", project.path("customers.csv").read_text() + rows)
     project.tidegate("erase", "customers.id", "999", "--yes")
     assert project.rows('select n from "total@2"') == [(4,)]
+
+
+def test_a_version_with_text_computed_from_theirs_or_a_doubtful_id_is_deleted(project):
+    project.environment["TIDEGATE_PYTHON"] = sys.executable
+    customers(
+        project,
+        grouped="select max(id) as id, string_agg(name, ';') as names from customers",
+        paired="select one.id, two.id as other from customers one, customers two",
+        plain="select id, name, day, case when day > '2026-01-02' then 'late' end as half from customers",
+    )
+    project.write(
+        "assets/turned.py",
+        "def turned(customers): return customers.assign(id=range(len(customers), 0, -1))[['id', 'day']]",
+    )
+    project.tidegate("run")
+    project.tidegate("erase", "customers.id", "2", "--yes")
+    assert holders(project) == set()
+    for name in ["grouped", "paired", "turned"]:
+        project.tidegate("query", f'select * from "{name}@1"', status=2)
+    assert project.rows('select id from "plain@1" order by 1') == [(1,), (3,)]
+
+
+def test_neither_a_new_name_nor_a_reference_to_a_step_lets_them_stay(project):
+    customers(project, clean="select id as customer from customers")
+    project.write("notes.csv", f"about,text\n1,fine\n2,{PERSON}")
+    project.write("assets/notes.yaml", "source: {files: notes.csv}\ncolumns: {about: {references: clean.customer}}")
+    project.tidegate("run")
+    project.tidegate("erase", "customers.id", "2", "--yes")
+    project.path("assets/notes.yaml").rename(project.path("assets/remarks.yaml"))
+    project.tidegate("run")
+    assert project.rows("select text from remarks") == [("fine",)]
+    assert holders(project) == set()

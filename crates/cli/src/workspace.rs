@@ -117,6 +117,12 @@ impl Workspace {
         Ok(Self { fixed_time: tidegate_run::instance::fixed_time(&self.project, &self.store, false)?, ..self })
     }
 
+    /// Nothing for the first instance, and else ` --instance NAME`.
+    pub fn flag(&self) -> String {
+        let name = &self.project.instance.name;
+        if self.project.instances.get_index_of(name) == Some(0) { String::new() } else { format!(" --instance {name}") }
+    }
+
     pub fn runner<'a>(&'a self, as_of: Option<Instant>, observer: &'a dyn Observer) -> Runner<'a> {
         let Self { project, store, engine, python, cancel, .. } = self;
         Runner {

@@ -34,6 +34,8 @@ pub struct Erasure {
     pub when: Instant,
     pub reason: Option<String>,
     pub marks: Marks,
+    /// Where each of those sources read, so that a new name for it does not let the person back in.
+    pub places: BTreeMap<String, Digest>,
 }
 
 impl Store {

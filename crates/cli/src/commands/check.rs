@@ -57,7 +57,10 @@ pub fn check(
         json!({"run": null, "instance": tidegate_project::DEFAULT_INSTANCE, "status": status, "assets": [&build]});
     output::either(global.json, &whole, |_| report::assets(std::slice::from_ref(&build)));
     // The lines of an imported contract are not those of the user's file.
-    report::tell(&build, &Setting { file: Some(file.as_str()).filter(|_| !is_odcs), skipped: None });
+    report::tell(
+        &build,
+        &Setting { file: Some(file.as_str()).filter(|_| !is_odcs), skipped: None, flag: String::new() },
+    );
     if against.is_none() && !global.json {
         Message::notice("with no `--against`, only the files' form was checked").say();
     }

@@ -76,7 +76,11 @@ pub fn run(global: &Global, env: &Env, Arguments { column, values, yes, dry_run,
         let outcome = outcome.unwrap_or_else(|failure| failure.redacted(env).tell(false));
         exit = if exit == Exit::Fine { outcome } else { exit };
     }
+    tell_unfinished(&first)?;
     match exit {
+        Exit::Fine if plans.iter().all(|plan| !plan.found) => {
+            conclude("absent", "check the value, since nobody was found; rows that have it are now kept out")
+        }
         Exit::Fine => conclude("erased", "erased; later loads and pushes leave their rows out"),
         _ => conclude("unfinished", "the erasure is unfinished; do it again once that is settled"),
     }
@@ -85,29 +89,29 @@ pub fn run(global: &Global, env: &Env, Arguments { column, values, yes, dry_run,
 
 /// Finishes, after a run, an erasure that a crash or a stop has cut short.
 pub fn resume(workspace: &Workspace, status: RunStatus) -> Result {
-    match (erase::is_unfinished(&workspace.runner(None, &()))?, status) {
-        (true, RunStatus::Passed) => return finish(workspace, &Rewritten::default()),
-        (true, _) => unfinished(workspace),
-        (false, _) => {}
-    }
-    Ok(status.into())
+    let is_due = status == RunStatus::Passed && erase::is_unfinished(&workspace.store)?;
+    let exit = if is_due { finish(workspace, &Rewritten::default())? } else { status.into() };
+    tell_unfinished(workspace)?;
+    Ok(exit)
 }
 
 fn finish(workspace: &Workspace, rewritten: &Rewritten) -> Result {
     let Finished::Blocked(run) = erase::finish(&workspace.runner(None, &()), rewritten)? else { return Ok(Exit::Fine) };
     for build in &run.assets {
         let file = workspace.project.assets.get(&build.name).map(|asset| asset.file.as_str());
-        report::tell(build, &Setting { file, skipped: Some(vec![]) });
+        report::tell(build, &Setting { file, skipped: Some(vec![]), flag: workspace.flag() });
     }
-    unfinished(workspace);
     Ok(run.status.into())
 }
 
-pub fn unfinished(workspace: &Workspace) {
-    let name = workspace.store.instance();
-    Message::notice(format!("an erased person is still in some tables of `{name}`"))
-        .hints([format!("the next `tidegate run --instance {name}` that passes finishes the erasure, which takes back any rejection of a step's result")])
-        .say();
+pub fn tell_unfinished(workspace: &Workspace) -> Result<()> {
+    let names = erase::unfinished(&workspace.store)?;
+    if let Some(first) = names.first() {
+        Message::notice(format!("an erased person is still in some tables of {}", quoted(&names)))
+            .hints([format!("a run that passes finishes the erasure there, as with `tidegate run --instance {first}`")])
+            .say();
+    }
+    Ok(())
 }
 
 fn words(plans: &[Plan]) -> String {

@@ -92,7 +92,9 @@ pub fn leased(project: &Project, name: &str, command: &str) -> Result<Workspace>
 /// Lets each instance that this one is `from` take its sources, if it never has, so that `mini` can be run first.
 pub fn start_lenders(global: &Global, project: &Project, as_of: Option<Instant>) -> Result<()> {
     for lender in Vec::from_iter(project.descent().skip(1)).into_iter().rev() {
-        if !is_unstarted(lender, &Workspace::look(project.clone())?.store.sibling(&lender.name)?) {
+        let own = Workspace::look(project.clone())?.store;
+        // An instance that already has sources must not be moved to others unasked.
+        if own.last_entry() > 0 || !is_unstarted(lender, &own.sibling(&lender.name)?) {
             continue;
         }
         let workspace = Workspace::write(global.on(&lender.name).project(Needs::Assets, &project.env)?, "refresh")?;

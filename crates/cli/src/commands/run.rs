@@ -67,6 +67,9 @@ fn partitions(project: &Project, from: &str, to: &str, code: Option<Code>) -> Re
 }
 
 pub fn refresh(global: &Global, env: &Env, name: &str, time: &AsOf) -> Result {
+    if let Some(other) = global.instance.as_ref().filter(|other| *other != name) {
+        Message::notice(format!("this refreshes `{name}`, and not `{other}`")).say();
+    }
     let global = &global.on(name);
     let project = global.project(Needs::Assets, env)?;
     if !project.instance.frozen {
@@ -112,7 +115,7 @@ fn build(
     for build in &run.assets {
         let file = workspace.project.assets.get(&build.name).map(|asset| asset.file.as_str());
         let skipped = if build.status.is_settled() { vec![] } else { skipped(&workspace.project, &run, &build.name) };
-        report::tell(build, &Setting { file, skipped: Some(skipped) });
+        report::tell(build, &Setting { file, skipped: Some(skipped), flag: workspace.flag() });
     }
     super::erase::resume(&workspace, run.status)
 }
@@ -138,9 +141,7 @@ fn skipped<'a>(project: &Project, run: &'a Run, cause: &'a str) -> Vec<&'a str> 
 pub fn status(global: &Global, env: &Env, assets: &[String], time: &AsOf) -> Result {
     let workspace = Workspace::look(with_schedules(global.project(Needs::Assets, env)?)?)?;
     instance::check_names(&workspace.project, &workspace.store)?;
-    if tidegate_run::erase::is_unfinished(&workspace.runner(None, &()))? {
-        super::erase::unfinished(&workspace);
-    }
+    super::erase::tell_unfinished(&workspace)?;
     let builds = workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()).status(assets)?;
     let stale = builds.iter().filter(|build| build.status == Status::Stale).count() as u64;
     let fixed = workspace.fixed_time;

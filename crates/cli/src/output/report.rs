@@ -17,6 +17,8 @@ pub struct Setting<'a> {
     pub file: Option<&'a str>,
     /// The assets that were skipped because of this one. None where nothing is published, as in `check`.
     pub skipped: Option<Vec<&'a str>>,
+    /// What a command in a hint needs so as to act on the same instance.
+    pub flag: String,
 }
 
 pub fn style(status: Status) -> Style {
@@ -115,7 +117,7 @@ pub fn checks(checks: &[Checked]) -> String {
 
 /// Says on stderr whatever about an asset's turn needs a person's eye.
 pub fn tell(build: &Build, setting: &Setting) {
-    let name = &build.name;
+    let (name, flag) = (&build.name, &setting.flag);
     let place =
         |check: &Checked| if check.batch == *name { format!("`{name}`") } else { format!("`{name}`, {}", check.batch) };
     build.notices.iter().for_each(|notice| Message::notice(format!("`{name}`: {notice}")).say());
@@ -132,7 +134,7 @@ pub fn tell(build: &Build, setting: &Setting) {
     }
     if notices.len() > MOST_CHECKS {
         Message::notice(format!(
-            "`{name}`: {} more; `tidegate show` lists them",
+            "`{name}`: {} more; `tidegate show{flag}` lists them",
             number((notices.len() - MOST_CHECKS) as u64)
         ))
         .say();
@@ -152,6 +154,7 @@ pub fn tell(build: &Build, setting: &Setting) {
 fn stop(build: &Build, setting: &Setting) -> Message {
     let (name, failed) =
         (&build.name, build.checks.iter().filter(|check| check.outcome == Outcome::Fail).collect_vec());
+    let flag = &setting.flag;
     let mut message = Message::error(format!("the gate stopped `{name}`"));
     for check in failed.iter().take(MOST_CHECKS) {
         let batch = if check.batch == *name { String::new() } else { format!(" in {}", check.batch) };
@@ -172,7 +175,7 @@ fn stop(build: &Build, setting: &Setting) -> Message {
     if setting.skipped.is_some() {
         hints.extend((build.rejected > 0).then(|| {
             format!(
-                "see the {} with `tidegate query \"select * from rejected.{name}\"`",
+                "see the {} with `tidegate query \"select * from rejected.{name}\"{flag}`",
                 counted(build.rejected, "row")
             )
         }));
@@ -184,9 +187,9 @@ fn stop(build: &Build, setting: &Setting) -> Message {
             failed
                 .iter()
                 .all(|check| !check.is_final)
-                .then(|| format!("`tidegate accept {name} --reason …` lets it through")),
+                .then(|| format!("`tidegate accept {name}{flag} --reason …` lets it through")),
             (build.rows.is_some() && failed.iter().any(is_batch))
-                .then(|| format!("`tidegate reject {name} --reason …` sets it aside")),
+                .then(|| format!("`tidegate reject {name}{flag} --reason …` sets it aside")),
         ];
         let choices = choices.into_iter().flatten().join("; ");
         hints.extend((!choices.is_empty()).then(|| format!("if it cannot be corrected: {choices}")));

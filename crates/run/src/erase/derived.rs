@@ -1,6 +1,7 @@
 //! Finds a person in the tables that are made from the sources, whose old versions cannot be computed again.
 //!
-//! Invariant: a file that could hold something of theirs is kept only if its columns show whose every row is.
+//! Invariant: a file that could hold something of theirs is kept only if its columns show whose every row is, and
+//! none has been computed from a value that is theirs alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,12 +16,12 @@ use tidegate_store::keys::present;
 use tidegate_store::{Record, Store};
 
 use super::marks::hashes;
+use super::origins::{Origins, Tracer, sources_of};
 use super::search::Search;
 use super::stored::{Stored, spanning, stored};
 use super::telling::Telling;
-use crate::Result;
 use crate::intake::filter;
-use crate::lineage::ancestry;
+use crate::{Error, Result, Runner};
 
 /// The columns of a table that are taken for copies of telling ones.
 #[derive(Default)]
@@ -61,22 +62,16 @@ pub(super) fn reached(store: &Store, search: &Search) -> Result<BTreeMap<String,
 
 /// Those of the asset's files that are `wanted` and are not known to be free of the person.
 pub(super) fn judge<'a>(
-    store: &Store,
+    runner: &Runner,
     search: &'a Search,
     (asset, during): (&String, &Range<u64>),
     is_wanted: impl Fn(&Stored) -> bool + Sync,
 ) -> Result<Vec<(Stored, Verdict<'a>)>> {
-    let likely = Copies::of(store, search, asset, false)?;
+    let (store, tracer) = (runner.store, Tracer::new(runner));
     let judge = |stored: Stored| {
-        let mut copies = Copies::default();
-        for (name, telling) in &likely.0 {
-            let is_known = |batch: RecordBatch| {
-                Ok(hashes(batch.columns())?.iter().flatten().all(|hash| telling.all.contains(hash)))
-            };
-            if stored.scan(store, |column| column.name == *name, is_known)?.into_iter().min() == Some(true) {
-                copies.0.push((name.clone(), telling));
-            }
-        }
+        let Some(copies) = Copies::in_file(store, search, &stored, |column| tracer.trace(asset, column))? else {
+            return Ok(Some((stored, Verdict::Unsure)));
+        };
         let look = |batch: RecordBatch| {
             let rest = copies.without(&batch)?;
             Ok((copies.show_all(&batch), batch.num_rows() - rest.num_rows(), rest != batch))
@@ -93,26 +88,57 @@ pub(super) fn judge<'a>(
 }
 
 impl<'a> Copies<'a> {
-    /// A number that is made from an id may be a count of ids, so it is believed only under the id's own name. A column
-    /// that also has values from elsewhere, as in a union, is believed only if it is better to take `too_many` rows.
-    pub fn of(store: &Store, search: &'a Search, table: &str, too_many: bool) -> Result<Self> {
-        let mut copies = Vec::new();
-        for Column { name, kind } in &store.ledger(table)?.columns {
-            let mut origins = Vec::new();
-            for origin in ancestry(store, [(table.to_owned(), name.clone())].into_iter())? {
-                if store.head(&origin.0).basis.inputs.is_empty() {
-                    origins.push(search.telling.get(&origin).map(|telling| (origin.1, telling)));
+    /// None if a column may have one of the person's values in another form, or in a row that is not theirs.
+    fn in_file(
+        store: &Store,
+        search: &'a Search,
+        stored: &Stored,
+        trace: impl Fn(&str) -> Result<Origins>,
+    ) -> Result<Option<Self>> {
+        let mut copies = Self::default();
+        for Column { name, kind } in store.columns_in(&stored.pieces())? {
+            let (origins, is_measure) = (trace(&name)?, kind.is_number() || kind.is_time() || kind == Type::Bool);
+            if stored.since < origins.since {
+                match is_measure {
+                    true => continue,
+                    false => return Ok(None),
                 }
             }
-            let is_alike = |one: &Telling| {
-                origins.iter().all(|other| other.as_ref().is_some_and(|(_, other)| other.own == one.own))
+            let found = || {
+                origins
+                    .columns
+                    .iter()
+                    .map(|origin| search.telling.get(origin).filter(|telling| telling.says_something()))
             };
-            for (origin, telling) in origins.iter().flatten() {
-                let says_something = !telling.own.is_empty() || !telling.refers.is_empty();
-                if says_something && (*kind == Type::Text || name == origin) && (too_many || is_alike(telling)) {
-                    copies.push((name.clone(), *telling));
-                }
+            let Some(telling) = found().flatten().next() else { continue };
+            let any = |test: &(dyn Fn(&u64) -> bool + Sync)| {
+                let has = |batch: RecordBatch| Ok(hashes(batch.columns())?.iter().flatten().any(test));
+                Ok::<_, Error>(stored.scan(store, |column| column.name == name, has)?.contains(&true))
+            };
+            // A number that is made from an id may be a count of ids, so it is believed only under the id's own name.
+            let is_believed = found().all(|other| other.is_some_and(|other| other.own == telling.own))
+                && (kind == Type::Text
+                    || !origins.is_guessed && origins.columns.iter().any(|(_, origin)| *origin == name));
+            if is_believed && !any(&|hash| !found().flatten().any(|telling| telling.all.contains(hash)))? {
+                copies.0.push((name, telling));
+            } else if !is_measure
+                || any(&|hash| {
+                    found().flatten().any(|telling| telling.own.contains(hash) || telling.refers.contains(hash))
+                })?
+            {
+                return Ok(None);
             }
+        }
+        Ok(Some(copies))
+    }
+
+    /// Of a model's table, for its log. A row too many is taken there rather than one too few.
+    pub fn in_log(runner: &Runner, search: &'a Search, table: &str) -> Result<Self> {
+        let mut copies = Vec::new();
+        for Column { name, kind } in &runner.store.ledger(table)?.columns {
+            let origins =
+                sources_of(runner, table, name)?.into_iter().filter(|origin| *kind == Type::Text || origin.1 == *name);
+            copies.extend(origins.filter_map(|origin| Some((name.clone(), search.telling.get(&origin)?))));
         }
         Ok(Self(copies))
     }
@@ -134,13 +160,13 @@ impl<'a> Copies<'a> {
 
     /// Whether every row has a value that says whose it is.
     fn show_all(&self, batch: &RecordBatch) -> bool {
-        let showing = self.0.iter().filter(|(_, telling)| !telling.own.is_empty());
+        let showing = self.0.iter().filter(|(_, telling)| telling.is_complete);
         let arrays: Vec<_> = showing.map(|(name, _)| present(&batch[name.as_str()])).collect();
         (0..batch.num_rows()).all(|row| arrays.iter().any(|has| has.as_ref().is_none_or(|has| has.is_valid(row))))
     }
 }
 
-fn among(batch: &RecordBatch, column: &str, values: &HashSet<u64>) -> Result<BooleanBuffer> {
+pub(super) fn among(batch: &RecordBatch, column: &str, values: &HashSet<u64>) -> Result<BooleanBuffer> {
     let Some(array) = batch.column_by_name(column) else { return Ok(BooleanBuffer::new_unset(batch.num_rows())) };
     Ok(hashes(std::slice::from_ref(array))?
         .iter()

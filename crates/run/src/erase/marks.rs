@@ -2,17 +2,18 @@
 //!
 //! Invariant: a hash is of a value's text, so it outlives a change of the column's type. No value is stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::DataType;
 use foldhash::HashSet;
-use tidegate_core::{Column, Type, Zone, conform};
-use tidegate_project::Project;
+use tidegate_core::{Column, Digest, Type, Zone, conform};
+use tidegate_project::{Asset, Kind, Origin, Project};
 use tidegate_store::keys::short_hashes;
-use tidegate_store::{Marks, Store};
+use tidegate_store::{Erasure, Marks, Store};
 
 use crate::Result;
 use crate::intake::filter;
@@ -47,11 +48,36 @@ pub(super) fn merge<'a>(all: impl IntoIterator<Item = &'a Marks>) -> Marks {
     merged
 }
 
+/// Their marks, which also hold for any source that reads the same place under another name.
+pub(super) fn of_erasures(project: &Project, erasures: &BTreeMap<u64, Arc<Erasure>>) -> Marks {
+    let mut marks = merge(erasures.values().map(|erasure| &erasure.marks));
+    let places: BTreeSet<_> = erasures.values().flat_map(|erasure| &erasure.places).collect();
+    for asset in project.assets.values().filter(|_| !places.is_empty()) {
+        let here = place_of(asset);
+        for (name, _) in places.iter().filter(|(name, place)| Some(**place) == here && **name != asset.name) {
+            for (columns, hashes) in marks.get(*name).cloned().unwrap_or_default() {
+                add(&mut marks, &asset.name, &columns, hashes);
+            }
+        }
+    }
+    marks
+}
+
+/// Where a source reads, whatever it is called and however it reads there.
+pub(super) fn place_of(asset: &Asset) -> Option<Digest> {
+    let Kind::Source(source) = &asset.kind else { return None };
+    Some(match &source.origin {
+        Origin::Files { patterns, .. } => Digest::of(&Vec::from_iter(patterns.iter().map(ToString::to_string))),
+        Origin::Database(database) => Digest::of(&(database.url.to_string(), &database.rows)),
+        Origin::Delta(path) => Digest::of(&path.to_string()),
+        Origin::Python(_) => return None,
+    })
+}
+
 impl Marked {
     /// Of everyone who has been erased from the store.
     pub fn load(project: &Project, store: &Store, source: &str) -> Result<Self> {
-        let erasures = store.erasures(0)?;
-        Ok(Self::of(project, &merge(erasures.values().map(|erasure| &erasure.marks)), source))
+        Ok(Self::of(project, &of_erasures(project, &store.erasures(0)?), source))
     }
 
     /// A column that `references` a marked one is marked too, even if its source was added later.
@@ -147,7 +173,7 @@ fn text(array: &ArrayRef) -> Result<ArrayRef> {
         DataType::Float64 => {
             let whole =
                 text.as_string::<i32>().iter().map(|text| text.map(|text| text.strip_suffix(".0").unwrap_or(text)));
-            std::sync::Arc::new(whole.collect::<arrow::array::StringArray>())
+            Arc::new(whole.collect::<arrow::array::StringArray>())
         }
         _ => text,
     };

@@ -5,11 +5,13 @@
 
 mod derived;
 mod marks;
+mod origins;
 mod plan;
 mod rewrite;
 mod search;
 mod stored;
 mod telling;
+mod unlogged;
 
 use std::collections::BTreeSet;
 
@@ -26,6 +28,7 @@ use self::rewrite::Rewriter;
 pub use self::rewrite::Rewritten;
 use self::search::Search;
 use self::stored::Stored;
+pub(crate) use self::unlogged::Unlogged;
 use crate::records::last_as_of;
 use crate::{Result, Runner, online, served};
 
@@ -43,8 +46,17 @@ pub enum Finished {
     Blocked(Box<Run>),
 }
 
-pub fn is_unfinished(runner: &Runner) -> Result<bool> {
-    Ok(runner.store.last_entry() > 0 && !runner.store.erasures(runner.store.erased())?.is_empty())
+pub fn is_unfinished(store: &Store) -> Result<bool> {
+    Ok(store.last_entry() > 0 && !store.erasures(store.erased())?.is_empty())
+}
+
+/// The instances that still hold an erased person.
+pub fn unfinished(store: &Store) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for name in if store.erasures(0)?.is_empty() { vec![] } else { store.instances()? } {
+        names.extend(is_unfinished(&store.sibling(&name)?)?.then_some(name));
+    }
+    Ok(names)
 }
 
 /// A new instance has nobody to erase, since its loads keep them out from the first.
@@ -58,7 +70,7 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
     let Runner { project, store, .. } = runner;
     let erasures = store.erasures(store.erased())?;
     let Some(last) = erasures.keys().last() else { return Ok(Finished::Already) };
-    let search = Search::new(runner, marks::merge(erasures.values().map(|erasure| &erasure.marks)))?;
+    let search = Search::new(runner, marks::of_erasures(project, &erasures))?;
     let (reached, rewriter) =
         (derived::reached(store, &search)?, Rewriter { runner, rewritten, texts: search.texts() });
     let sources = |current_only: bool| {
@@ -83,7 +95,7 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
         let was_rebuilt = |stored: &Stored| {
             stored.is_current && stored.file.holds != Holding::Rejected && project.assets.contains_key(asset)
         };
-        rewriter.derived(asset, derived::judge(store, &search, (asset, during), |stored| !was_rebuilt(stored))?)?;
+        rewriter.derived(asset, derived::judge(runner, &search, (asset, during), |stored| !was_rebuilt(stored))?)?;
     }
     sources(false)?;
     upkeep::collect(store, FOREVER, false)?;
@@ -127,7 +139,7 @@ fn each_log(
     let store = runner.store;
     for model in store.assets().iter().filter(|asset| store.head(asset).champion.is_some()) {
         for table in store.head(model).basis.inputs.keys() {
-            let copies = Copies::of(store, search, table, true)?;
+            let copies = Copies::in_log(runner, search, table)?;
             served::retain_rows(store, model, &|batch: &RecordBatch| {
                 Ok(BooleanArray::new(keep(copies.rows(batch)?), None))
             })?;

@@ -116,7 +116,7 @@ impl Plan {
             touch(source, found.files.iter().map(|(stored, rows)| (stored, Some(*rows))).collect(), None);
         }
         for (name, during) in derived::reached(store, &search)? {
-            let judged = derived::judge(store, &search, (&name, &during), |_| true)?;
+            let judged = derived::judge(runner, &search, (&name, &during), |_| true)?;
             let rows = |verdict: &Verdict| if let Verdict::Holds(rows, _) = verdict { Some(*rows) } else { None };
             let asset = project.assets.get(&name).filter(|asset| asset.is_table() && store.head(&name).version > 0);
             if !judged.is_empty() || asset.is_some() {
@@ -168,11 +168,14 @@ impl Plan {
 /// Writes the erasure down. From here on no load lets the person in, and [`super::finish`] has work to do.
 pub fn begin(runner: &Runner, plans: &[Plan], column: &str, by: Option<String>, reason: Option<String>) -> Result<()> {
     let (who, marks) = (who(runner.project, by), marks::merge(plans.iter().map(|plan| &plan.marks)));
+    let place = |name: &String| Some((name.clone(), marks::place_of(runner.project.assets.get(name)?)?));
+    let places = marks.keys().filter_map(place).collect();
     Ok(runner.store.add_erasure(&Erasure {
         column: column.to_owned(),
         who,
         when: runner.store.now(),
         reason,
         marks,
+        places,
     })?)
 }

@@ -7,10 +7,11 @@ use arrow::array::RecordBatch;
 use foldhash::HashSet;
 use rayon::prelude::*;
 use tidegate_core::{Column, Type};
-use tidegate_project::{Asset, Kind};
+use tidegate_project::{Asset, Kind, Test};
 use tidegate_store::{Holding, Marks};
 
 use super::marks::{self, Marked, hashes};
+use super::origins::sources_of;
 use super::stored::{Stored, spanning, stored};
 use super::telling::{Seen, Telling};
 use crate::intake::filter;
@@ -86,10 +87,15 @@ impl Search {
     /// someone else's today is left alone.
     fn mark_keys(&mut self, runner: &Runner, source: &str, files: &[Stored]) -> Result<()> {
         let Runner { project, store, .. } = runner;
-        let targets = project.links().into_iter().filter(|link| link.parent == source);
+        let (targets, indirect) =
+            (project.links().into_iter().filter(|link| link.parent == source), through_steps(runner, source)?);
         let key =
             project.assets.get(source).and_then(|asset| asset.loading.upsert.as_ref()).map(|upsert| upsert.key.clone());
-        let lists: BTreeSet<Vec<String>> = targets.map(|link| vec![Column::name_for(link.target)]).chain(key).collect();
+        let lists: BTreeSet<Vec<String>> = targets
+            .map(|link| vec![Column::name_for(link.target)])
+            .chain(key)
+            .chain(indirect.iter().map(|(target, ..)| vec![target.clone()]))
+            .collect();
         for columns in lists {
             let marked = Marked::of(project, &self.marks, source);
             let values = |stored: &Stored, of_own: bool| {
@@ -114,6 +120,32 @@ impl Search {
                 marks::add(&mut self.marks, source, &columns, own);
             }
         }
+        let marked = Marked::of(project, &self.marks, source);
+        for (target, child, column) in indirect {
+            let (own, _) = marked.of_column(&target);
+            if !own.is_empty() {
+                marks::add(&mut self.marks, child, &[column.to_owned()], own);
+            }
+        }
         Ok(())
     }
+}
+
+/// The `references` of other sources to a step's column that is made from one of this source's: that column, and the
+/// source and column that refer to it.
+fn through_steps<'a>(runner: &Runner<'a>, source: &str) -> Result<Vec<(String, &'a str, &'a str)>> {
+    let mut found = Vec::new();
+    for child in runner.project.assets.values().filter(|asset| asset.reads_outside() && asset.name != source) {
+        for check in &child.contract.checks {
+            let Test::References { column, asset, target } = &check.test else { continue };
+            let origins = Vec::from_iter(sources_of(runner, asset, target)?);
+            if let [(parent, target)] = origins.as_slice()
+                && parent == source
+                && asset != source
+            {
+                found.push((target.clone(), child.name.as_str(), column.as_str()));
+            }
+        }
+    }
+    Ok(found)
 }

@@ -15,8 +15,10 @@ use crate::Result;
 
 /// What a column's values say of a row. Each is held as its hash.
 pub(super) struct Telling {
-    /// The row is the person's. There are none if some of their values are other people's too.
+    /// The row is the person's.
     pub own: HashSet<u64>,
+    /// None of their values is anyone else's too, so any other value shows that a row is not theirs.
+    pub is_complete: bool,
     /// The row is someone else's, and refers to the person.
     pub refers: HashSet<u64>,
     /// Every value that the column has had.
@@ -34,6 +36,12 @@ struct Values {
     /// With its text, in a text column.
     own: BTreeMap<u64, Option<String>>,
     others: HashSet<u64>,
+}
+
+impl Telling {
+    pub fn says_something(&self) -> bool {
+        !self.own.is_empty() || !self.refers.is_empty()
+    }
 }
 
 impl Seen {
@@ -55,10 +63,12 @@ impl Seen {
             let unshared = || own.iter().filter(|(hash, _)| !others.contains(hash));
             let texts = unshared().filter_map(|(_, text)| text.clone()).collect();
             let (certain, refers) = marked.of_column(&column);
-            let tells = certain.is_empty() && unshared().count() == own.len();
+            let is_marked = !certain.is_empty();
+            let theirs: HashSet<u64> = if is_marked { certain } else { unshared().map(|(hash, _)| *hash).collect() };
+            let is_complete = is_marked || !theirs.is_empty() && theirs.len() == own.len();
             let mut all = others;
-            all.extend(own.keys().chain(&certain));
-            (column, Telling { own: if tells { own.into_keys().collect() } else { certain }, refers, all, texts })
+            all.extend(own.keys().chain(&theirs));
+            (column, Telling { own: theirs, is_complete, refers, all, texts })
         })
     }
 }

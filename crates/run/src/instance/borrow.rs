@@ -92,7 +92,10 @@ impl<'a> Lender<'a> {
         let private = private_given(job.project, job.store, job.asset, &ledger.notes.lineage)?;
         let mut gate = Gate::new(job, &theirs.columns, &private, &ledger)?;
         gate.trusts_proofs = true;
-        let report = Build { rows_in: self.store.head(&job.asset.name).rows, ..job.report() };
+        let is_root = job.project.instance.sample.as_ref().is_some_and(|sample| sample.by.source == job.asset.name);
+        let notices =
+            Vec::from_iter((is_root && pieces.is_empty()).then(|| "the sample picks none of its keys".to_owned()));
+        let report = Build { rows_in: self.store.head(&job.asset.name).rows, notices, ..job.report() };
         let candidate =
             Candidate { ledger, basis: job.wanted.clone(), kept: pieces, new: vec![], without_stopped: false };
         publish(job, &stage, gate, candidate, report, Status::Unchanged)

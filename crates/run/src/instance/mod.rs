@@ -162,7 +162,7 @@ impl<'a> Sources<'a> {
 
 /// What decides which rows an instance takes.
 fn settings(instance: &Instance) -> Digest {
-    Digest::of(&(&instance.from, &instance.sample, &instance.until, instance.limit))
+    Digest::of(&(&instance.sample, &instance.until, instance.limit))
 }
 
 fn definition(project: &Project, source: &Asset) -> Basis {

@@ -34,6 +34,7 @@ pub struct Champion {
     private: BTreeSet<String>,
     /// Whether an error's detail could quote a private value.
     is_guarded: bool,
+    unlogged: crate::erase::Unlogged,
     clock: Clock,
     env: Env,
 }
@@ -94,6 +95,7 @@ impl Champion {
             logged: inputs.iter().chain(keys).cloned().collect(),
             is_guarded: !private.is_empty() || table.is_none_or(|table| is_near(project, table)),
             private,
+            unlogged: crate::erase::Unlogged::new(runner, &card.data[0].asset)?,
             clock: store.clock(),
             env: project.env.clone(),
             kept: kept.clone(),
@@ -137,7 +139,7 @@ impl Champion {
             let (columns, rows) = self.narrowed(&rows)?;
             let predictions = self.score(python, cancel, &rows)?;
             let header = Header { version: version.number, columns, inputs, private: self.private.clone() };
-            Ok(Predicted { ids: log.append(&header, &rows, &predictions, now)?, predictions })
+            Ok(Predicted { ids: log.append(&header, &self.unlogged.blank(rows)?, &predictions, now)?, predictions })
         };
         answer().map_err(|error| {
             Unanswered::Failed(self.env.redact(&match error {
