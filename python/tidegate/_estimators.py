@@ -36,11 +36,15 @@ def store(estimator: Any, kind: Kind, zone: str) -> bytes:
         ) from None
 
 
-def predict(stored: bytes, rows: pa.Table, classes: bool) -> bytes:
+def load(stored: bytes) -> Any:
+    return pickle.loads(stored)
+
+
+def predict(loaded: Any, rows: pa.Table, classes: bool) -> bytes:
     """The predictions, as this machine's doubles."""
     import numpy as np
 
-    estimator, kind, zone = pickle.loads(stored)
+    estimator, kind, zone = loaded
     # scikit-learn insists on the very columns that it was fitted on, in their order.
     fitted_on = list(getattr(estimator, "feature_names_in_", ()))
     if fitted_on and set(fitted_on) <= set(rows.column_names):

@@ -1,6 +1,6 @@
 """Imports an asset and its project modules from the sources that the binary hashed, and explains their exceptions.
 
-Invariant: each task imports them afresh, and leaves none of them behind.
+Invariant: each `Script` imports them afresh, once, and no task leaves one of them behind.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ class Script:
         self._tops = {name for name in modules if "." not in name and not (modules[name]["yields"] and find_spec(name))}
         self._modules = {name: module for name, module in modules.items() if self._owns(name)}
         self.libraries = set(record["sources"]["imports"]) - self._tops
+        self._imported: dict[str, ModuleType] = {}
+        self._path = sys.path[:]
         self.title = f"`{record['function']}` in {record['file']}"
 
     @contextmanager
@@ -42,6 +44,8 @@ class Script:
         for name in sorted(self._tops & {*sys.builtin_module_names, *getattr(sys, "stdlib_module_names", ())}):
             raise UnfitError(f"{self._modules[name]['path']} has the name of one of Python's own modules; rename it")
         hidden, path = self._evict(), sys.path[:]
+        sys.modules.update(self._imported)
+        sys.path[:] = self._path
         sys.meta_path.insert(0, self)
         try:
             importlib.import_module(self._main)
@@ -49,7 +53,7 @@ class Script:
                 yield
         finally:
             sys.meta_path.remove(self)
-            self._evict()
+            self._imported, self._path = self._evict(), sys.path[:]
             sys.modules.update(hidden)
             sys.path[:] = path
             os.chdir(self._root)

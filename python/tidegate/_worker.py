@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from ._context import Context
-from ._estimators import for_learning, predict, store
+from ._estimators import for_learning, load, predict, store
 from ._frames import Crossing, UnfitError, in_zone
 from ._libraries import libraries
 from ._script import Script
@@ -28,6 +28,18 @@ class Reply(NamedTuple):
     head: dict[str, Any]
     data: bytes = b""
     table: pa.Table | None = None
+
+
+class Kept(NamedTuple):
+    """A served estimator, and the script whose classes it is made of."""
+
+    name: str
+    script: Script
+    loaded: Any
+
+
+# By the script's title, so that a model's new version takes the place of the last.
+_kept: dict[str, Kept] = {}
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
@@ -77,9 +89,17 @@ def _fit(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.T
 
 
 def _predict(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
-    with script.imported():
+    name, kept = request.get("kept_as"), _kept.get(script.title)
+    if kept is None or kept.name != name:
+        if not data:
+            return _done(set())
+        kept = None
+    with (kept.script if kept else script).imported():
         _seed(0)
-        return _done(set(), predict(data, tables[0], request["classes"]))
+        loaded = kept.loaded if kept else load(data)
+        if name and not kept:
+            _kept[script.title] = Kept(name, script, loaded)
+        return _done(set(), predict(loaded, tables[0], request["classes"]))
 
 
 def _seed(seed: int | None) -> None:

@@ -5,7 +5,7 @@ import os
 from datetime import timedelta
 
 import pytest
-from serving import AS_OF, CARD, LATER, START, Server, eventually, load, orders, shop
+from serving import AS_OF, CARD, LATER, ORDERS, START, Server, eventually, load, orders, shop
 
 TRAINING = """
 training_set:
@@ -59,11 +59,12 @@ def request(order):
 
 
 def test_predictions_equal_offline_even_after_their_own_events_are_pushed(trained):
+    """Some of them happened before the last run."""
     trained.write("assets/summed.py", PYTHON)
     trained.write("assets/kept.sql", "select *, 1 as one from training where amount > 1")
     trained.write("assets/trees.yaml", MODEL.replace("logistic", "boosted_trees").replace("training", "kept"))
     run(trained)
-    new, models = list(orders(60, 1000, START + timedelta(days=1), 3000)), ["fraud", "summed", "trees"]
+    new, models = list(orders(60, 1000, START + timedelta(hours=23.5), 4800)), ["fraud", "summed", "trees"]
     with Server(trained) as server:
         assert server.push(new)[0] == 200
         served = {model: server.predict([request(order) for order in new], model)["predictions"] for model in models}
@@ -73,6 +74,19 @@ def test_predictions_equal_offline_even_after_their_own_events_are_pushed(traine
     for model in models:
         offline = json.loads(trained.tidegate("model", "predict", model, "rows.parquet", "--json"))
         assert served[model] == [row["prediction"] for row in offline] and len(set(served[model])) > 5
+
+
+def test_a_row_with_only_a_date_gets_the_features_of_its_midnight(trained):
+    labelled = "select id, card, shop as place, cast(ts as date) + 1 as ts, amount, fraud from orders"
+    trained.write("assets/labelled.sql", labelled)
+    trained.write("assets/training.yaml", TRAINING.replace(', hour: "extract(hour from ts)"', ""))
+    trained.tidegate("run", "--as-of", "2026-05-02T09:00:00Z")
+    [(total,)] = trained.rows("select distinct total from training where card = 'c1'")
+    dateless = {name: value for name, value in ROW.items() if name != "ts"}
+    with Server(trained) as server:
+        server.predict([ROW | {"ts": "2026-05-02"}, dateless], at="2026-05-02T10:00:00Z")
+    logged = trained.rows("select cast(inputs['share'] as double) from meta.predictions")
+    assert logged == [(50 / total * 2,)] * 2
 
 
 def test_a_row_may_bring_any_feature_but_must_bring_the_rest(trained):
@@ -156,6 +170,31 @@ def test_a_logged_prediction_is_explained_until_gc_takes_it(trained):
     [log] = trained.folder.glob(".tidegate/default/predictions/fraud/*.jsonl")
     log.write_bytes(log.read_bytes() + b'{"id":"cut sho')
     assert trained.rows("select id from meta.predictions") == [(ids[0],)]
+
+
+def test_a_column_that_becomes_private_is_hidden_in_what_was_logged(trained):
+    with Server(trained) as server:
+        server.predict([ROW])
+    logged = "select inputs['amount'], inputs['share'] = '(private)', inputs['n'] = '(private)' from meta.predictions"
+    assert trained.rows(logged) == [("50.0", False, False)]
+    trained.write("assets/orders.yaml", ORDERS.replace("min: 0", "min: 0, pii: true"))
+    assert trained.rows(logged) == [("(private)", True, False)]
+
+
+def test_a_python_model_is_unpickled_once_for_each_version(trained):
+    counting = PYTHON.replace("class Sum:", "class Sum:\n    def __reduce__(self):\n        return load, ()\n")
+    counting += "\n\ndef load():\n    print(file=open('loads', 'a'))\n    return Sum()\n"
+    trained.write("assets/summed.py", counting)
+    run(trained)
+    with Server(trained) as server:
+        loads, first = trained.path("loads").read_text(), server.predict([ROW], "summed")
+        assert server.predict([ROW], "summed")["predictions"] == first["predictions"]
+        assert trained.path("loads").read_text() == loads
+        trained.write(
+            "assets/summed.py", counting.replace("% 1", "* 0").replace("fraud,", "fraud, promote_if: ['true'],")
+        )
+        run(trained)
+        eventually(lambda: server.predict([ROW], "summed")["predictions"] == [0] != first["predictions"])
 
 
 def test_a_run_notices_an_input_in_the_wrong_unit_and_nothing_else(trained):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -137,3 +138,19 @@ def test_feasts_client_pushes_and_gets_values_and_its_own_errors(project):
     assert twice["raised"] == "FeatureNameCollisionError"
     assert unknown["raised"] == "FeatureViewNotFoundException" and "did you mean `card`" in unknown["message"]
     assert keyless["raised"] == "RuntimeError" and "`shop`" in keyless["message"]
+
+
+def test_a_decimal_keeps_every_digit_that_was_sent(project):
+    project.write("data/1.csv", "id,price,note\n1,1,a\n")
+    columns = "columns: {price: {type: 'decimal(38,18)'}}"
+    project.write("assets/orders.yaml", f"source: {{files: data/*.csv}}\nkey: id\nupsert: {{}}\n{columns}")
+    project.tidegate("run")
+    prices = ["123456789.12345678", "1.000000000000000001", "-12345678901234567890", "19.99"]
+    note = '"1.000000000000000001\\'
+    frame = f'{{"note": {json.dumps([note] * 4)}, "id": [2, 3, 4, 5], "price": [{", ".join(prices)}]}}'
+    with Server(project) as server:
+        body = f'{{"push_source_name": "orders", "df": {frame}}}'
+        assert server.send("POST", "/push", body, Content_Type="application/json")[0] == 200
+    project.tidegate("run")
+    stored = project.rows("select price, note from orders where id > 1 order by id")
+    assert stored == [(Decimal(price), note) for price in prices]

@@ -14,8 +14,10 @@ pub enum Error {
     Moved,
     #[error("the online store is damaged; delete it, and it is filled again from the tables")]
     Damaged,
-    #[error("the online store answers from the last run's `$as_of`, {horizon}, and {at} is before that")]
-    Early { at: Instant, horizon: Instant },
+    #[error("the online store answers from the last run's `$as_of`, {as_of}, and {at} is before that")]
+    Early { at: Instant, as_of: Instant },
+    #[error("the online store reaches back to {horizon}, and the row's time is before that")]
+    Forgotten { horizon: Instant },
     #[error("cannot use Redis: {0}")]
     Redis(#[from] redis::RedisError),
     #[error("cannot use the embedded online store: {0}")]

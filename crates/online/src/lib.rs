@@ -15,6 +15,7 @@ mod sieve;
 mod store;
 mod timeline;
 mod tree;
+mod twins;
 mod update;
 
 pub use error::{Error, Result};
@@ -24,4 +25,5 @@ pub use revisions::Revision;
 pub use shape::{Item, Shape};
 pub use sieve::{Differences, Sieve};
 pub use store::{Draft, Embedded, Place, Redis, Store, Values, Writes};
+pub use twins::Twins;
 pub use update::Update;

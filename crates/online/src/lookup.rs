@@ -32,6 +32,8 @@ pub struct Ask {
     pub entity: Vec<Cell>,
     /// By default now, or the last run's `$as_of` if that is later.
     pub at: Option<Instant>,
+    /// Whether `at` is the time of an event, which may have happened before the last run and yet arrive after it.
+    pub may_be_late: bool,
     /// Which event to leave out of the latest values.
     pub own: Own,
     /// Only with [`Own::Key`]: in the order and the types of the key of the group's table.
@@ -61,7 +63,7 @@ pub enum Status {
 impl Ask {
     /// Now, with no event of its own.
     pub fn of(entity: Vec<Cell>) -> Self {
-        Self { entity, at: None, own: Own::Unrelated, key: Vec::new() }
+        Self { entity, at: None, may_be_late: false, own: Own::Unrelated, key: Vec::new() }
     }
 }
 
@@ -127,13 +129,15 @@ impl Lookups {
         let max_lag = self.shape.group.max_lag;
         owners.extend(max_lag.map(|_| vec![FEED]));
         let keys: Vec<_> = owners.iter().map(|owner| key_of(owner)).collect();
-        let (Header { horizon, .. }, records) = self.get(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let (Header { as_of, horizon, .. }, records) = self.get(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         let (pages, record) = (Pages::new(Some(&*self.store)), |place: usize| records.get(place)?.as_deref());
         let feed = events_of(record(asks.len()).unwrap_or_default())?;
         for (place, ask) in asks.iter().enumerate() {
-            let at = ask.at.unwrap_or(now.max(horizon));
-            if at < horizon {
-                return Err(Error::Early { at, horizon });
+            let at = ask.at.unwrap_or(now.max(as_of));
+            if at < as_of && !ask.may_be_late {
+                return Err(Error::Early { at, as_of });
+            } else if at < horizon {
+                return Err(Error::Forgotten { horizon });
             } else if max_lag.is_some() && latest(&pages, feed, at.0, max_lag, |_| Some(()))?.is_none() {
                 answers.extend(values.iter().map(|_| Answer::none(Status::Stale)));
             } else {

@@ -5,10 +5,10 @@
 
 use tidegate_core::Instant;
 use tidegate_temporal::FOREVER;
-use tidegate_temporal::cell::{from_sortable, sortable, split_cell, write_string};
+use tidegate_temporal::cell::{from_sortable, sortable};
 
 use crate::store::REVISIONS;
-use crate::tree::{Met, Pages, Then, Tree, put, take};
+use crate::tree::{Met, Pages, Then, Tree, leaf, put, take};
 use crate::{Error, Item, Result};
 
 /// One row of an upserted source. Revisions sort by key.
@@ -19,57 +19,84 @@ pub struct Revision {
     owner: u32,
 }
 
-/// A row as it is stored: its standing, when it is known, its items, and when it is replaced.
+/// A row as it is stored: its standing, its items, the standing's length, when it is known, and when it is replaced.
 #[derive(Clone, Copy)]
-struct Row<'a> {
+pub(crate) struct Row<'a> {
     /// All but the last.
     fixed: &'a [u8],
     standing: &'a [u8],
-    known: i64,
-    items: &'a [u8],
-    stands_to: i64,
+    pub items: &'a [u8],
+    pub known: i64,
+    pub stands_to: i64,
+}
+
+/// What becomes of the events that can still count.
+pub(crate) struct Edits<'a> {
+    pub is_needed: &'a dyn Fn(&[u8]) -> bool,
+    pub made: &'a mut Vec<(Item, i64)>,
 }
 
 impl Revision {
-    /// The greater `standing` wins, and replaces the others from `known`. A delete has no items.
+    /// The greater `standing` wins, and replaces the others from `known`. No standing may be the start of another. A
+    /// delete has no items.
     pub fn new(key: &[u8], standing: &[u8], known: i64, items: impl IntoIterator<Item = Item>) -> Self {
         let mut bytes = Vec::with_capacity(256);
         bytes.push(REVISIONS);
         bytes.extend_from_slice(key);
         let owner = bytes.len() as u32;
-        write_string(standing, &mut bytes);
-        bytes.extend(sortable(known));
+        bytes.extend_from_slice(standing);
         items.into_iter().for_each(|item| put(&mut bytes, &item));
-        bytes.extend(sortable(FOREVER));
+        bytes.extend_from_slice(&(standing.len() as u32).to_le_bytes());
+        bytes.extend_from_slice(&sortable(known));
+        bytes.extend_from_slice(&sortable(FOREVER));
         Self { bytes: bytes.as_slice().into(), owner }
     }
 
     pub(crate) fn owner(&self) -> &[u8] {
         &self.bytes[..self.owner as usize]
     }
+
+    fn stored(&self) -> &[u8] {
+        &self.bytes[self.owner as usize..]
+    }
+
+    pub(crate) fn row(&self) -> Row<'_> {
+        Row::read(self.stored()).expect("`new` wrote it")
+    }
 }
 
 impl<'a> Row<'a> {
-    fn read(bytes: &'a [u8]) -> Result<Self> {
-        let (fixed, stands_to) = bytes.split_last_chunk().ok_or(Error::Damaged)?;
-        let (standing, rest) = split_cell(fixed);
-        let (known, items) = rest.split_first_chunk().ok_or(Error::Damaged)?;
-        Ok(Self { fixed, standing, known: from_sortable(*known), items, stands_to: from_sortable(*stands_to) })
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        let parts = || {
+            let (fixed, stands_to) = bytes.split_last_chunk()?;
+            let (rest, known) = fixed.split_last_chunk()?;
+            let (rest, length) = rest.split_last_chunk()?;
+            let (standing, items) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            Some(Self { fixed, standing, items, known: from_sortable(*known), stands_to: from_sortable(*stands_to) })
+        };
+        parts().ok_or(Error::Damaged)
     }
 
     /// Notes that it is to be added or taken away, and its items with it.
-    fn count(mut self, sign: i64, rows: &mut Vec<(Vec<u8>, i64)>, edits: &mut Vec<(Item, i64)>) -> Result<()> {
-        let end = sortable(self.stands_to);
-        rows.push(([self.fixed, &end].concat(), sign));
+    fn count(self, sign: i64, rows: &mut Vec<(Vec<u8>, i64)>, edits: &mut Edits) -> Result<()> {
+        rows.push(([self.fixed, &sortable(self.stands_to)].concat(), sign));
+        self.count_items(sign, edits)
+    }
+
+    fn count_items(mut self, sign: i64, edits: &mut Edits) -> Result<()> {
         while !self.items.is_empty() {
-            let (item, _) = take(&mut self.items)?.split_last_chunk::<8>().ok_or(Error::Damaged)?;
-            edits.push(([item, &end].concat().into(), sign));
+            let item = take(&mut self.items)?;
+            if (edits.is_needed)(item) {
+                let mut item = Item::from(item);
+                *item.last_chunk_mut().ok_or(Error::Damaged)? = sortable(self.stands_to);
+                edits.made.push((item, sign));
+            }
         }
         Ok(())
     }
 }
 
-/// A key's root after these rows of it, which are in order. Adds to `edits` what becomes of the events.
+/// A key's root after these rows of it, which are in order.
 ///
 /// It reads only the rows that the new ones can affect, unless it `tidies` away all those that are past.
 pub(crate) fn merge(
@@ -77,9 +104,14 @@ pub(crate) fn merge(
     root: &[u8],
     incoming: &[Revision],
     (horizon, tidies): (Instant, bool),
-    edits: &mut Vec<(Item, i64)>,
+    edits: &mut Edits,
 ) -> Result<Vec<u8>> {
-    let new = incoming.iter().map(|new| Row::read(&new.bytes[new.owner as usize..])).collect::<Result<Vec<_>>>()?;
+    // Most keys have only ever one row.
+    if let ([], [only]) = (root, incoming) {
+        only.row().count_items(1, edits)?;
+        return Ok(leaf(&[(only.stored(), 1)]));
+    }
+    let new: Vec<Row> = incoming.iter().map(Revision::row).collect();
     let (lowest, earliest) = (new[0].standing, new.iter().map(|row| row.known).min().unwrap_or(FOREVER));
     let mut stored = Vec::new();
     pages.walk(root, &mut |met| {

@@ -168,15 +168,6 @@ impl<'a> Pages<'a> {
                     EitherOrBoth::Both((item, count), (_, more)) => (item, count.saturating_add_signed(*more)),
                 });
                 let items: Vec<_> = counted.filter(|(_, count)| *count > 0).collect();
-                let leaf = |items: &[(&[u8], u64)]| {
-                    let mut leaf = Vec::with_capacity(1 + items.iter().map(|(item, _)| item.len() + 2).sum::<usize>());
-                    leaf.push(LEAF);
-                    for (item, count) in items {
-                        put(&mut leaf, item);
-                        put_number(&mut leaf, *count);
-                    }
-                    leaf
-                };
                 Ok(evenly(&items, MOST_ITEMS).map(leaf).collect())
             }
             Node::Branch(children) => {
@@ -209,6 +200,17 @@ impl<'a> Pages<'a> {
         self.writes.insert(key, Some(bytes));
         Ok(child)
     }
+}
+
+/// Of items that are in order, each with its count.
+pub fn leaf(items: &[(&[u8], u64)]) -> Vec<u8> {
+    let mut leaf = Vec::with_capacity(1 + items.iter().map(|(item, _)| item.len() + 3).sum::<usize>());
+    leaf.push(LEAF);
+    for (item, count) in items {
+        put(&mut leaf, item);
+        put_number(&mut leaf, *count);
+    }
+    leaf
 }
 
 fn branches(children: &[Vec<u8>]) -> Vec<Vec<u8>> {

@@ -7,11 +7,12 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use tidegate_temporal::Event;
 
+use crate::revisions::{Edits, merge};
 use crate::shape::key_of;
 use crate::store::{Draft, FEED, NOTE, Store, Writes};
 use crate::timeline::Timeline;
 use crate::tree::Pages;
-use crate::{Header, Item, Result, Revision, Shape, revisions};
+use crate::{Header, Item, Result, Revision, Shape};
 
 /// Records are read, changed and written this many at a time, which keeps each command to Redis short.
 const CHUNK: usize = 4096;
@@ -73,17 +74,17 @@ impl<'a> Update<'a> {
         rows.par_sort_unstable();
         let keys: Vec<&[Revision]> = rows.chunk_by(|one, next| one.owner() == next.owner()).collect();
         let (horizon, tidies) = (self.after.horizon, self.tidies);
+        let oldest = shape.group.oldest_needed(horizon.0, i64::MIN);
+        let is_needed = &|item: &[u8]| match shape.split(item) {
+            ([FEED], _) => true,
+            (_, event) => Event::read(event).is_ok_and(|event| event.time >= oldest),
+        };
         let mut edits = self.each(
             &keys,
             |rows| rows[0].owner(),
-            |pages, rows, root, edits| revisions::merge(pages, root, rows, (horizon, tidies), edits),
+            |pages, rows, root, made| merge(pages, root, rows, (horizon, tidies), &mut Edits { is_needed, made }),
         )?;
         drop(rows);
-        let oldest = shape.group.oldest_needed(horizon.0, i64::MIN);
-        edits.retain(|(item, _)| match shape.split(item) {
-            ([FEED], _) => true,
-            (_, event) => Event::read(event).is_ok_and(|event| event.time >= oldest),
-        });
         edits.extend(signs.into_iter().map(|sign| (sign, 1)));
         self.edit(shape, edits, Old::MayBeRevised)
     }
@@ -137,14 +138,16 @@ impl<'a> Update<'a> {
                 Some(store) => store.get(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>())?.1,
                 None => vec![None; keys.len()],
             };
-            let (mut pages, mut edits) = (Pages::new(store), Vec::new());
+            let (mut pages, mut edits, mut changed) = (Pages::new(store), Vec::new(), Vec::new());
             for ((items, key), before) in owners.iter().zip(keys).zip(records) {
                 let before = before.unwrap_or_default();
                 let after = change(&mut pages, items, &before, &mut edits)?;
                 if after != before {
-                    pages.writes.insert(key.into_owned(), Some(after).filter(|after| !after.is_empty()));
+                    changed.push((key.into_owned(), Some(after).filter(|after| !after.is_empty())));
                 }
             }
+            // They are in order, so this is far cheaper than inserting each.
+            pages.writes.append(&mut Writes::from_iter(changed));
             Ok((pages.writes, edits))
         };
         let mut edits = Vec::new();

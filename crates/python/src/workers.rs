@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidegate_core::words::counted;
-use tidegate_core::{Cancel, Cancelled};
+use tidegate_core::{Cancel, Cancelled, Digest};
 
 use crate::libraries::Interpreter;
 use crate::process::Process;
@@ -137,6 +137,28 @@ impl Workers {
             return Ok(Vec::new());
         }
         let request = json!({"task": "predict", "script": script, "classes": classes});
+        self.numbers(request, fitted, rows, cancel)
+    }
+
+    /// The same, of at least one row, for an estimator that is asked again and again. A worker keeps it unpickled and
+    /// its script imported, until the script is asked with one of another name.
+    pub fn predict_kept(
+        &self,
+        script: &Script,
+        (name, fitted): (Digest, &[u8]),
+        rows: &Frame,
+        classes: bool,
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>, Error> {
+        let request = json!({"task": "predict", "script": script, "classes": classes, "kept_as": name.0.to_string()});
+        match self.numbers(request.clone(), &[], rows, cancel)? {
+            // The worker does not have it yet.
+            none if none.is_empty() => self.numbers(request, fitted, rows, cancel),
+            numbers => Ok(numbers),
+        }
+    }
+
+    fn numbers(&self, request: Value, fitted: &[u8], rows: &Frame, cancel: &Cancel) -> Result<Vec<f64>, Error> {
         let answer = self.ask(request, fitted, std::slice::from_ref(rows), cancel)?;
         Ok(answer.bytes.as_chunks().0.iter().copied().map(f64::from_ne_bytes).collect())
     }

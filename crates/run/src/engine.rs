@@ -105,6 +105,7 @@ pub struct Table {
 #[derive(Clone, Debug)]
 pub enum Data {
     Memory(Vec<RecordBatch>),
+    Stream(Arc<dyn Stream>),
     Files {
         files: Vec<File>,
         /// The column that the files' spans are of.
@@ -112,6 +113,11 @@ pub enum Data {
         /// Identical rows count once.
         distinct: bool,
     },
+}
+
+/// Rows that are made as a scan asks for them, and so need not fit in memory.
+pub trait Stream: std::fmt::Debug + Send + Sync {
+    fn batches(self: Arc<Self>) -> Batches;
 }
 
 /// A Parquet file. It may lack some of the table's columns, which are then null, and have others.

@@ -39,7 +39,7 @@ pub(crate) struct Reader {
     pub entity: Vec<Column>,
     /// Keys break ties between latest values and link revisions. Without either, they are not read.
     pub key: Vec<Column>,
-    time: Column,
+    pub time: Column,
     known_at: Option<Column>,
     inputs: Vec<Box<dyn Formula>>,
     zone: Zone,

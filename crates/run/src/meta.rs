@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Column, Instant, Type, schema_of};
-use tidegate_project::Problem;
+use tidegate_project::{Problem, Project};
 use tidegate_store::{Build, Store};
 
 use crate::Result;
@@ -15,9 +15,9 @@ use crate::records::{Past, backwards, gather};
 
 const TABLES: [&str; 5] = ["runs", "builds", "checks", "reviews", "predictions"];
 
-pub(crate) fn table(store: &Store, name: &str, at: Option<Instant>) -> Result<Table> {
+pub(crate) fn table(project: &Project, store: &Store, name: &str, at: Option<Instant>) -> Result<Table> {
     if name == "predictions" {
-        return crate::served::table(store, at);
+        return crate::served::table(project, store, at);
     }
     let columns = columns(name)
         .ok_or_else(|| Problem::new(format!("there is no record named `meta.{name}`")).hint(suggest(name, TABLES)))?;

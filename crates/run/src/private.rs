@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tidegate_core::Column;
 use tidegate_project::{Asset, Kind, Project};
-use tidegate_store::Store;
+use tidegate_store::{Moment, Store};
 
 use crate::Result;
 
@@ -46,6 +46,25 @@ pub fn private_among<'a>(
         }
     }
     Ok(known)
+}
+
+/// Among the inputs and keys of a model's version, by today's marks. A key may be known only to its training set.
+pub(crate) fn private_in_model(
+    project: &Project,
+    store: &Store,
+    model: &str,
+    version: u64,
+) -> Result<BTreeSet<String>> {
+    if !project.assets.values().any(declares) {
+        return Ok(BTreeSet::new());
+    }
+    let head = store.past(model, Moment::Version(version))?.map(|(head, _)| head).unwrap_or_default();
+    let tables = Vec::from_iter(head.basis.inputs.keys().filter(|name| project.assets.contains_key(*name)).cloned());
+    let is_read = |name: &str| {
+        tables.iter().any(|table| table == name) || matches!(project.assets[name].kind, Kind::TrainingSet(_))
+    };
+    let known = private_among(project, store, &tables)?;
+    Ok(known.into_iter().filter(|(name, _)| is_read(name)).flat_map(|(_, columns)| columns).collect())
 }
 
 fn follow(asset: &Asset, lineage: &Lineage, known: &BTreeMap<&str, BTreeSet<String>>) -> BTreeSet<String> {

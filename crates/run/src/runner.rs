@@ -74,6 +74,7 @@ impl Runner<'_> {
 
     /// The sources of a frozen instance are all taken at one moment, whichever of them its first run needs.
     fn select(&self, names: &[String]) -> Result<Vec<&Asset>> {
+        crate::online::refuse_stranded(self)?;
         let mut assets = self.project.select(names)?;
         if self.project.instance.frozen && self.store.frozen().is_none() {
             let chosen: BTreeSet<&String> = assets.iter().map(|asset| &asset.name).collect();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tidegate_core::words::suggest;
 use tidegate_core::{Column, Instant};
-use tidegate_project::Problem;
 use tidegate_project::sql::{Query, Shelf, TableName};
+use tidegate_project::{Problem, Project};
 use tidegate_store::{DataFile, Head, Holding, Ledger, Moment, Store};
 
 use crate::engine::{Batches, Bindings, Data, File, Table};
@@ -17,7 +17,7 @@ pub fn query(runner: &Runner, sql: &str, at: Option<Instant>) -> Result<(Vec<Col
     let query = Query::question(sql)?;
     let plan = runner.engine.plan(
         sql,
-        resolve(runner.store, &query, at)?,
+        resolve(runner.project, runner.store, &query, at)?,
         &Bindings { is_question: true, ..runner.bindings() },
     )?;
     if plan.columns().is_empty() {
@@ -26,11 +26,16 @@ pub fn query(runner: &Runner, sql: &str, at: Option<Instant>) -> Result<(Vec<Col
     Ok((plan.columns().to_vec(), plan.run(None, &runner.cancel)?))
 }
 
-pub(crate) fn resolve(store: &Store, query: &Query, at: Option<Instant>) -> Result<BTreeMap<TableName, Table>> {
+pub(crate) fn resolve(
+    project: &Project,
+    store: &Store,
+    query: &Query,
+    at: Option<Instant>,
+) -> Result<BTreeMap<TableName, Table>> {
     let mut tables = BTreeMap::new();
     for name in query.tables.iter().map(|table| &table.value) {
         if !tables.contains_key(name) {
-            tables.insert(name.clone(), table(store, name, at)?);
+            tables.insert(name.clone(), table(project, store, name, at)?);
         }
     }
     Ok(tables)
@@ -86,9 +91,9 @@ fn holdings(shelf: Shelf) -> &'static [Holding] {
     }
 }
 
-fn table(store: &Store, name: &TableName, at: Option<Instant>) -> Result<Table> {
+fn table(project: &Project, store: &Store, name: &TableName, at: Option<Instant>) -> Result<Table> {
     if name.shelf == Shelf::Meta {
-        return meta::table(store, &name.name, at);
+        return meta::table(project, store, &name.name, at);
     }
     let (ledger, holdings) = (find(store, name, at)?.1, holdings(name.shelf));
     let columns = match ledger.columns_of(holdings[0]) {

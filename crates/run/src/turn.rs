@@ -137,7 +137,7 @@ impl Runner<'_> {
         let head = self.store.head(&asset.name);
         let checks = gate::freshness(asset, &head, self.as_of);
         let is_quiet = !head.stopped && checks.iter().all(|check| check.outcome != Outcome::Fail);
-        let mut notices = crate::served::drift::notices(self.store, &asset.name);
+        let mut notices = crate::served::drift::notices(self.project, self.store, &asset.name);
         notices.extend(sources.notice(self.project, asset, &head));
         is_quiet.then(|| published(Build { checks, notices, ..Build::default() }, self.project, asset, &head))
     }

@@ -75,6 +75,7 @@ impl Loader<'_> {
         mut troubles: Vec<String>,
     ) -> Edition {
         let mut champions = BTreeMap::new();
+        troubles.extend(features.lacks());
         self.with_runner(&project, &store, |runner| {
             for name in Champion::names(&store) {
                 let earlier = before.and_then(|before| before.champions.get(&name));

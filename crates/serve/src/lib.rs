@@ -4,6 +4,7 @@
 //! Only a small lookup in the embedded store runs on the threads that serve connections; all else may block, and does
 //! so elsewhere.
 
+mod digits;
 mod edition;
 mod failure;
 mod lookup;

@@ -26,7 +26,7 @@ use crate::service::{Service, blocking};
 /// A body of this size has too few keys to keep other connections waiting.
 const SMALL_BODY: usize = 2048;
 
-/// Keys times features.
+/// Keys times features, or times entity columns, which the reply repeats.
 const MOST_VALUES: usize = 1_000_000;
 
 /// Feast's time for a value that has none.
@@ -124,7 +124,7 @@ impl Request<'_> {
         let rows =
             rows.ok_or_else(|| Failure::invalid("`entities` must have a list for each column, all of one length"))?;
         within_limit(rows)?;
-        if rows.saturating_mul(self.features.len()) > MOST_VALUES {
+        if rows.saturating_mul(self.features.len().max(self.entities.len())) > MOST_VALUES {
             let message = format!("the request asks for more than the limit of {} values", number(MOST_VALUES as u64));
             return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }

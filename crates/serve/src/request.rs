@@ -13,7 +13,8 @@ const MOST_ROWS: usize = 10_000;
 
 /// It has arrived whole and within its limit before any handler is called.
 pub(crate) async fn bytes(body: Body) -> Result<Bytes> {
-    axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Failure::internal(error.to_string()))
+    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Failure::internal(error.to_string()))?;
+    Ok(crate::digits::quoted(&body).map_or(body, Bytes::from))
 }
 
 pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {

@@ -112,7 +112,7 @@ impl Service {
     fn review(&self, host: &dyn Host, drifted: &mut BTreeMap<String, usize>) {
         let edition = self.edition.load_full();
         for name in edition.champions.keys() {
-            let notices = drift::notices(&edition.store, name);
+            let notices = drift::notices(&edition.project, &edition.store, name);
             self.metrics.drifted(name, notices.len());
             if drifted.insert(name.clone(), notices.len()).unwrap_or(0) < notices.len() {
                 notices.iter().for_each(|notice| host.notice(&format!("`{name}`: {notice}")));

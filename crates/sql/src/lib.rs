@@ -17,6 +17,7 @@ mod rewrite;
 mod row_wise;
 mod scope;
 mod session;
+mod stream;
 mod substitute;
 mod table;
 mod unordered;

@@ -31,6 +31,7 @@ use tidegate_run::engine::{Data, File, Formula, Table};
 use crate::error::explain;
 use crate::formula::Compiled;
 use crate::session::{Session, localise};
+use crate::stream::streamed;
 
 #[derive(Clone)]
 pub(crate) struct Stored {
@@ -57,6 +58,7 @@ pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> 
     let schema = session.schema(&columns);
     let (files, by, distinct) = match data {
         Data::Files { files, by, distinct } => (files, by, distinct),
+        Data::Stream(rows) => return Ok(provider_as_source(Arc::new(streamed(schema, rows)?))),
         Data::Memory(batches) => {
             let batches = batches.iter().map(|batch| localise(batch, &schema)).collect::<Result<_>>()?;
             return Ok(provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches]).map_err(explain)?)));

@@ -164,6 +164,9 @@ pub struct Notes {
     /// What a person has rejected, with its name.
     #[serde(skip_serializing_if = "is_default")]
     pub set_aside: BTreeMap<Digest, String>,
+    /// Its latest result was rejected, so its rows are not what its inputs give.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_left_behind: bool,
     /// A model's earlier champions, for `rollback`.
     #[serde(skip_serializing_if = "is_default")]
     pub champions: Vec<u64>,

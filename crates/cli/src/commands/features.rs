@@ -39,7 +39,7 @@ pub struct Verify {
 
 pub fn get(global: &Global, env: &Env, Get { group, keys, at, format }: &Get) -> Result {
     let (format, workspace) = (global.format(*format)?, Workspace::read(global.project(Needs::Assets, env)?)?);
-    let (at, features) = (instant(&workspace.project, at.as_ref())?, Features::open(&workspace.runner(None, &()))?);
+    let (at, features) = (instant(&workspace.project, at.as_ref())?, Features::inspect(&workspace.runner(None, &()))?);
     let group = features.group(group).map_err(Error::from)?;
     let given =
         |column: &Column| keys.iter().find(|(name, _)| Column::name_for(name) == Column::name_for(&column.name));

@@ -76,12 +76,16 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
 
 fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Option<&String>) -> Result {
     let format = global.format(format)?;
-    let workspace = Workspace::read(global.project(Needs::Settings, env)?)?;
+    let (mut project, question) = (global.project(Needs::Settings, env)?, Query::question(sql)?);
+    let tables = || question.tables.iter().map(|table| &table.value);
+    // Only the assets say which logged values are private.
+    if tables().any(|table| table.shelf == Shelf::Meta && table.name == "predictions") {
+        project = global.project(Needs::Assets, &env.lenient())?;
+    }
+    let workspace = Workspace::read(project)?;
     let at = instant(&workspace.project, at)?;
     let (columns, batches) = tidegate_run::query(&workspace.runner(at, &()), sql, at)?;
-    for table in
-        Query::question(sql)?.tables.iter().map(|table| &table.value).filter(|table| table.shelf != Shelf::Meta)
-    {
+    for table in tables().filter(|table| table.shelf != Shelf::Meta) {
         if !workspace.project.has_file_for(&table.name) {
             Message::notice(format!("`{}` is no longer an asset of the project, so no run updates it", table.name))
                 .say();

@@ -76,7 +76,7 @@ impl Trial {
             join.finish(&Cancel::default()).unwrap()[0].iter().map(|array| Cell::all(array).unwrap()).collect();
         for (row, (entity, at, key)) in asked.into_iter().enumerate() {
             let entity = vec![entity.map_or(Cell::Null, |entity| Cell::Text(entity.to_owned()))];
-            let ask = Ask { entity, at: Some(Instant(at)), own, key: vec![Cell::Int(key)] };
+            let ask = Ask { entity, at: Some(Instant(at)), may_be_late: true, own, key: vec![Cell::Int(key)] };
             let online =
                 self.lookups.look_up(&Vec::from_iter(0..offline.len()), std::slice::from_ref(&ask), Instant(0));
             for ((online, offline), value) in online.unwrap().iter().zip(&offline).zip(&group.values) {

@@ -39,6 +39,8 @@ pub(crate) struct Results<'a> {
 
 /// What the gate made of the results.
 pub(crate) struct Judged {
+    /// Whether a result was one that a person has rejected.
+    pub has_rejected: bool,
     pub new: Vec<Piece>,
     /// The partitions whose stored rows give way to new ones. A whole table's is none.
     pub replaced: BTreeSet<Option<Instant>>,
@@ -176,7 +178,7 @@ impl<'a> Results<'a> {
         let keeps_files = job.ledger()?.columns == self.inspector.columns
             && !job.because(|reason| matches!(reason, Reason::Checks | Reason::Settings));
 
-        let (mut batches, mut outcomes) = (Vec::new(), Vec::new());
+        let (mut batches, mut outcomes, mut has_rejected) = (Vec::new(), Vec::new(), false);
         for (partition, label) in labels {
             let lot = Lot { partition, delivery: None };
             let mut batch = Batch { label, lots: vec![lot], shaped: true, measured: true, ..Batch::default() };
@@ -189,6 +191,7 @@ impl<'a> Results<'a> {
             let part = Digest::of(&(&batch.label, of(&pieces, Holding::Table)));
             if ledger.reviews.get(&part) == Some(&Ruling::Rejected) {
                 report.notices.push(format!("the result for {} was rejected, so it is left as it was", batch.label));
+                has_rejected = true;
                 continue;
             }
             batch.parts.insert(part);
@@ -199,7 +202,7 @@ impl<'a> Results<'a> {
             batches.push(batch);
             outcomes.push((partition, pieces, is_same));
         }
-        let mut judged = Judged { new: Vec::new(), replaced: BTreeSet::new(), stopped: BTreeSet::new() };
+        let mut judged = Judged { new: Vec::new(), replaced: BTreeSet::new(), stopped: BTreeSet::new(), has_rejected };
         for (passes, (partition, pieces, is_same)) in
             gate.judge(self.inspector, batches, &mut gathered)?.into_iter().zip(outcomes)
         {
@@ -295,6 +298,7 @@ pub(crate) fn whole(
     results.take(&intake, None, batches)?;
     results.gathered.lock().absorb(intake.finish());
     let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], &ledger, &mut report)?;
+    ledger.notes.is_left_behind = judged.has_rejected;
     let kept = if judged.replaced.is_empty() { ledger.pieces(&KEPT) } else { vec![] };
     if judged.replaced.is_empty() {
         // The result was the same, or has been rejected.

@@ -72,7 +72,7 @@ impl Program {
     fn new(job: &Job, step: Step, drop: Vec<(String, Sql)>, bindings: Bindings) -> Result<Self> {
         let plan = |query: &Query| {
             job.engine
-                .plan(&query.sql.text, tables::resolve(job.store, query, None)?, &bindings)
+                .plan(&query.sql.text, tables::resolve(job.project, job.store, query, None)?, &bindings)
                 .map_err(|error| job.locate(error, &query.sql))
         };
         let slice = |(table, by): (&String, &String)| {

@@ -35,6 +35,8 @@ pub(crate) struct Batch {
     pub shaped: bool,
     /// Whether it is a whole of which aggregates make sense.
     pub measured: bool,
+    /// Those of its lots that aggregates leave out.
+    pub unmeasured: Vec<Lot>,
     /// Whether it is compared with the baseline and then joins it.
     pub drifts: bool,
     /// Its number of rows says little, as when more of its partition is still to come.
@@ -42,6 +44,9 @@ pub(crate) struct Batch {
     /// Shares to watch over runs: what each is, its part and its whole.
     pub shares: Vec<(String, u64, u64)>,
 }
+
+/// The rows that a batch's aggregates cover.
+type Whole = (Vec<Piece>, Counts);
 
 impl Gate<'_> {
     /// Whether each batch passes. The gate takes the tallies and the rejected rows, and leaves the other pieces.
@@ -52,19 +57,27 @@ impl Gate<'_> {
             .iter()
             .for_each(|piece| by_lot.entry((piece.segment.lot, piece.holds)).or_default().push(piece.clone()));
         gathered.pieces.retain(|piece| piece.holds != Holding::Rejected);
-        let pieces = |batch: &Batch, holds| {
-            batch.lots.iter().flat_map(|lot| by_lot.get(&(*lot, holds))).flatten().cloned().collect::<Vec<_>>()
+        let pieces_of = |lots: &[Lot], holds| {
+            lots.iter().flat_map(|lot| by_lot.get(&(*lot, holds))).flatten().cloned().collect::<Vec<_>>()
         };
+        let pieces = |batch: &Batch, holds| pieces_of(&batch.lots, holds);
         let with_tally = |batch: Batch| {
+            let lots: Vec<Lot> = batch.lots.iter().filter(|lot| !batch.unmeasured.contains(lot)).copied().collect();
+            let mut counts = Counts::default();
+            for tally in lots.iter().filter_map(|lot| gathered.tallies.get(lot)) {
+                counts.rows_in += tally.rows_in;
+                counts.dropped += tally.rows_in - tally.rows;
+            }
+            let whole = (batch.measured && !lots.is_empty()).then(|| (pieces_of(&lots, Holding::Table), counts));
             let tallies = batch.lots.iter().filter_map(|lot| gathered.tallies.remove(lot));
             let merged = tallies.reduce(|mut merged, tally| {
                 merged.merge(tally);
                 merged
             });
-            (batch, merged.unwrap_or_else(|| inspector.tally()))
+            (batch, merged.unwrap_or_else(|| inspector.tally()), whole)
         };
-        let examine = |(mut batch, mut tally): (Batch, Tally)| {
-            batch.checks.extend(examine(inspector, &batch, &tally, &pieces(&batch, Holding::Table))?);
+        let examine = |(mut batch, mut tally, whole): (Batch, Tally, Option<Whole>)| {
+            batch.checks.extend(examine(inspector, &batch, &tally, whole)?);
             let profile = tally
                 .profiler
                 .take()
@@ -106,7 +119,7 @@ impl Gate<'_> {
     }
 }
 
-fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, pieces: &[Piece]) -> Result<Vec<Checked>> {
+fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, whole: Option<Whole>) -> Result<Vec<Checked>> {
     let mut checks = Vec::new();
     let reported = |name: &str| batch.checks.iter().any(|check| check.name == name);
     let has = |name: &str| column(inspector.columns, name).is_some_and(|column| !batch.lacks.contains(&column.name));
@@ -129,14 +142,11 @@ fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, pieces: &[Piece]
             _ => checked,
         }
     };
-    let (has_rows, counts) =
-        (!batch.lots.is_empty(), Counts { rows_in: tally.rows_in, dropped: tally.rows_in - tally.rows });
-    let is_measured =
-        |check: &Check| matches!(check.test, Test::Measure { whole_table: false, .. }) && batch.measured && has_rows;
-    let measures = inspector
-        .checks
-        .par_iter()
-        .map(|check| is_measured(check).then(|| measure(inspector, check, pieces, counts)).transpose());
+    let has_rows = !batch.lots.is_empty();
+    let measures = inspector.checks.par_iter().map(|check| {
+        let whole = whole.as_ref().filter(|_| matches!(check.test, Test::Measure { whole_table: false, .. }));
+        whole.map(|(pieces, counts)| measure(inspector, check, pieces, *counts)).transpose()
+    });
     for (check, measured) in inspector.checks.iter().zip(measures.collect::<Result<Vec<_>>>()?) {
         match (
             &check.test,

@@ -12,7 +12,7 @@ use super::{Inspector, Tally};
 use crate::Result;
 use crate::job::Job;
 
-/// The rules that one failing row is enough to stop. Shares and aggregates wait for the run.
+/// The rules that one failing row is enough to stop. Shares and the table's checks wait for the run.
 pub(crate) struct RowChecks(Vec<Rule<'static>>);
 
 impl RowChecks {

@@ -39,7 +39,7 @@ pub(crate) fn build(job: &Job, model: &Model, only_checks: bool) -> Result<Build
     let mut gate = Gate::new(job, &[], &no_columns, &ledger)?;
     let table = job.store.ledger(&model.from.value)?;
     let (recipe, mut head, mut report) = (recipe(job, model, &table.columns)?, (*job.head).clone(), job.report());
-    report.notices = drift::notices(job.store, &job.asset.name);
+    report.notices = drift::notices(job.project, job.store, &job.asset.name);
     if only_checks {
         gate.conclude(&job.asset.name, head.fingerprint, Default::default(), check_metrics(job, &head.metrics)?);
         return publish_other(job, &stage, gate, ledger, head, report);

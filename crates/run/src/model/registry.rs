@@ -146,7 +146,7 @@ impl Runner<'_> {
             .into_iter()
             .find(|listed| listed.version == number)
             .ok_or_else(|| Error::wrong(format!("version {number} is not a model")))?;
-        let drift = if listed.champion { served::drift::notices(self.store, &name.name) } else { vec![] };
+        let drift = if listed.champion { served::drift::notices(self.project, self.store, &name.name) } else { vec![] };
         Ok(Listed { drift, ..listed })
     }
 

@@ -204,14 +204,14 @@ impl Method {
     }
 
     pub fn predict(&self, job: &Job, fitted: &Fitted, task: Task, rows: &[RecordBatch]) -> Result<Vec<f64>> {
-        self.predict_on(job.runner.python, &job.cancel, fitted, task, rows)
+        self.predict_on(job.runner.python, &job.cancel, (fitted, None), task, rows)
     }
 
     pub fn predict_on(
         &self,
         python: &Workers,
         cancel: &Cancel,
-        fitted: &Fitted,
+        (fitted, kept_as): (&Fitted, Option<Digest>),
         task: Task,
         rows: &[RecordBatch],
     ) -> Result<Vec<f64>> {
@@ -229,13 +229,13 @@ impl Method {
             (Fitted::BuiltIn(model), _) => {
                 Ok(batches.par_iter().map(|batch| model.predict(batch)).collect::<Result<Vec<_>, _>>()?.concat())
             }
-            (Fitted::Pickled(pickled), Some(script)) => Ok(python.predict(
-                script,
-                pickled,
-                &Frame { schema: schema_of(&inputs), batches },
-                task == Task::Classes,
-                cancel,
-            )?),
+            (Fitted::Pickled(pickled), Some(script)) => {
+                let (rows, classes) = (&Frame { schema: schema_of(&inputs), batches }, task == Task::Classes);
+                Ok(match kept_as {
+                    Some(name) => python.predict_kept(script, (name, pickled), rows, classes, cancel)?,
+                    None => python.predict(script, pickled, rows, classes, cancel)?,
+                })
+            }
             (Fitted::Pickled(_), None) => unreachable!("only a script pickles a model"),
         }
     }

@@ -23,6 +23,8 @@ pub struct Group {
     pub(super) reader: Reader,
     /// None if no pushed row can reach it.
     pub(super) route: Option<Arc<Route>>,
+    /// Whether a run would stop it for a revision that keeps its time.
+    pub(super) stops_backdating: bool,
     /// As [`Header`] has them.
     pub(super) definition: Digest,
     pub(super) columns: Digest,
@@ -73,7 +75,9 @@ impl Group {
 
     pub(super) fn refusal(&self, error: tidegate_online::Error) -> Refusal {
         match error {
-            tidegate_online::Error::Early { .. } => Refusal::BadRequest(error.to_string()),
+            tidegate_online::Error::Early { .. } | tidegate_online::Error::Forgotten { .. } => {
+                Refusal::BadRequest(error.to_string())
+            }
             tidegate_online::Error::Kernel(error @ tidegate_temporal::Error::Overflow { value, .. }) => {
                 Refusal::BadRequest(format!("`{}:{}`: {error}", self.name, self.values[value].name))
             }

@@ -32,6 +32,16 @@ impl Features {
     ///
     /// It waits while another process writes to the online store. Any number may be open at once.
     pub fn open(runner: &Runner) -> Result<Self> {
+        Self::new(runner, true)
+    }
+
+    /// The same, for a command that only looks. A server may be answering from this store, so it leaves alone, and
+    /// refuses, a group with an edit that no run has built.
+    pub fn inspect(runner: &Runner) -> Result<Self> {
+        Self::new(runner, false)
+    }
+
+    fn new(runner: &Runner, serves: bool) -> Result<Self> {
         let is_empty = runner.store.last_entry() == 0;
         let _turn = (!is_empty).then(|| lock(&runner.store.locate(LOCK))).transpose()?;
         // An older view would undo what a run has written while this waited.
@@ -43,9 +53,17 @@ impl Features {
         let mut served: IndexMap<_, _> =
             defined.map(|asset| (asset.name.clone(), Err(Refusal::NotFound(unbuilt(asset))))).collect();
         for group in groups(runner).into_iter().filter(|_| !is_empty) {
-            served.insert(group.asset.name.clone(), Ok(group.sync(runner, &*place, false)?));
+            let edited = if serves { None } else { group.unbuilt_edit(runner, &*place)? };
+            let outcome = match edited {
+                Some(name) => Err(Refusal::BadRequest(format!(
+                    "`{name}` was built with other code, settings or variables; `tidegate run` builds it again"
+                ))),
+                None => Ok(group.sync(runner, &*place, false)?),
+            };
+            served.insert(group.asset.name.clone(), outcome);
         }
-        for (name, retired) in crate::model::retired(runner) {
+        let retired = if serves { crate::model::retired(runner) } else { Default::default() };
+        for (name, retired) in retired {
             let gone = |error| format!("the champion needs `{name}`, which can no longer be computed: {error}");
             let group = sync_retired(runner, &retired, &*place);
             served.insert(name.clone(), group.map_err(|error| Refusal::NotFound(project.env.redact(&gone(error)))));
@@ -91,6 +109,12 @@ impl Features {
         self.groups().try_for_each(|group| group.lookups.header().map(drop).map_err(|error| group.refusal(error)))
     }
 
+    /// Why a champion cannot have the features that it learned from.
+    pub fn lacks(&self) -> impl Iterator<Item = String> {
+        let retired = self.groups.iter().filter(|(name, _)| !self.sources.contains_key(*name));
+        retired.filter_map(|(_, group)| Some(group.as_ref().err()?.to_string()))
+    }
+
     /// Those that have been built, in the project's order.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.groups.values().flatten()
@@ -118,7 +142,7 @@ fn named<'a, T>(all: &'a IndexMap<String, Result<T, Refusal>>, name: &str, noun:
         None => Err(not_found(
             format!("there is no {noun} named `{}`", excerpt(name)),
             name,
-            all.keys().map(String::as_str),
+            all.iter().filter(|(_, found)| found.is_ok()).map(|(name, _)| name.as_str()),
         )),
     }
 }

@@ -52,7 +52,7 @@ impl Inlet {
     pub fn check(&self, rows: &Kept) -> Result<()> {
         let Some((check, complaint, failing)) = self.checks.broken(&rows.batch)? else { return Ok(()) };
         Err(Error::wrong(format!(
-            "{} failed `{check}` of `{}`, first row {}: rows must not {complaint}",
+            "{} failed `{check}` of `{}`, first row {}: it refuses rows that {complaint}",
             counted(failing.len() as u64, "row"),
             self.asset,
             rows.places[failing[0]] + 1

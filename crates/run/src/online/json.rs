@@ -37,7 +37,7 @@ pub fn column_of_json<'a>(
 fn misfit(value: &Value) -> &'static str {
     match value {
         Value::Number(_) => "a number that does not fit",
-        Value::String(_) => "text that cannot be read so",
+        Value::String(_) => "text that does not fit",
         Value::Array(_) => "a list that does not fit",
         Value::Object(_) => "an object that does not fit",
         Value::Bool(_) | Value::Null => "true or false",
@@ -60,6 +60,10 @@ fn cell(value: &Value, kind: &Type, zone: Zone) -> Option<Cell> {
         (Value::String(text), _) if kind.is_number() => written(Cell::Text(text.clone()), &Type::Text),
         (Value::Number(number), Type::Int) if let Some(value) = number.as_i64() => Some(Cell::Int(value)),
         (Value::Number(number), Type::Float) if number.is_f64() => number.as_f64().map(Cell::Float),
+        // The digits that were written, and not the binary fraction that is nearest to them.
+        (Value::Number(number), Type::Decimal(..)) if number.is_f64() => {
+            written(Cell::Text(number.as_f64()?.to_string()), &Type::Text)
+        }
         (Value::Number(number), _) if kind.is_number() => match number.as_i64() {
             Some(value) => written(Cell::Int(value), &Type::Int),
             None => written(Cell::Float(number.as_f64().filter(|_| number.is_f64())?), &Type::Float),

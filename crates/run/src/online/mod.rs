@@ -1,8 +1,9 @@
 //! Serves features online: fills the online store from the tables, looks values up, and takes pushed rows.
 //!
-//! Invariant: at any instant from the last run's `$as_of` on, a lookup gives what a training set would, were the
+//! Invariant: at any instant that it answers for, a lookup gives what a training set would, were the
 //! waiting pushes in their tables. All who write to the online store or to the pushes take turns by one lock.
 
+mod backdating;
 mod changes;
 mod erase;
 mod group;
@@ -11,6 +12,7 @@ mod inlet;
 mod json;
 mod log;
 mod push;
+mod replay;
 mod route;
 mod sync;
 mod verify;
@@ -31,7 +33,7 @@ pub use self::json::{cell_of_json, column_of_json};
 pub use self::push::Pushed;
 pub(crate) use self::sync::after_run;
 pub use self::verify::{Difference, Verified, verify};
-pub(crate) use self::waiting::{is_pushed, take_waiting, waiting_rows};
+pub(crate) use self::waiting::{is_pushed, refuse_stranded, take_waiting, waiting_rows};
 use crate::{Error, Result, Runner};
 
 // In the instance's folder.

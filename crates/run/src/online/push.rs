@@ -11,16 +11,18 @@ use arrow::compute::concat_batches;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tidegate_core::words::{excerpt, quoted};
-use tidegate_core::{Column, Instant, Zone, schema_of};
+use tidegate_core::{Column, Zone, schema_of};
 use tidegate_online::{Header, Update};
 use tidegate_project::{Asset, Contract, Env, NewColumns};
-use tidegate_store::{Store, select};
+use tidegate_store::Store;
 
+use super::backdating::{Told, judge};
 use super::changes::Change;
 use super::inlet::{Inlet, Kept};
-use super::log::{Log, Record};
-use super::route::{Arrival, Revised, Route};
-use super::waiting::{consumed, joined, waiting};
+use super::log::Log;
+use super::replay::{revisions, unseen};
+use super::route::Route;
+use super::waiting::consumed;
 use super::{Group, LOCK, Refusal, column_of_json, lock};
 use crate::erase::Marked;
 use crate::{Error, Result, Runner};
@@ -45,11 +47,15 @@ pub(super) struct Source {
     zone: Zone,
     env: Env,
     /// Pushes queue while one of them writes, and the next to have the turn writes them all.
-    queue: Mutex<Vec<(RecordBatch, Receipt)>>,
+    queue: Mutex<Vec<Queued>>,
     turn: Mutex<()>,
 }
 
-type Receipt = Arc<OnceLock<Result<(), Refusal>>>;
+struct Queued {
+    batch: RecordBatch,
+    told: Vec<Told>,
+    receipt: Arc<OnceLock<Result<(), Refusal>>>,
+}
 
 impl Source {
     pub fn new(runner: &Runner, asset: &Asset) -> Result<Self> {
@@ -85,29 +91,44 @@ impl Source {
             let kept = self.inlet.keep(Kept::all(&batch))?;
             self.inlet.check(&kept)?;
             groups.iter().try_for_each(|(group, route)| route.events(&group.reader, kept.clone(), true).map(drop))?;
-            Ok(Pushed { rows: sent.num_rows(), dropped: sent.num_rows() - kept.places.len() })
+            let told = groups.iter().map(|(group, route)| Told::new(group, route, &kept)).collect::<Result<_>>()?;
+            Ok((Pushed { rows: sent.num_rows(), dropped: sent.num_rows() - kept.places.len() }, told))
         };
-        let pushed = check().map_err(|error: Error| Refusal::BadRequest(self.env.redact(&error.to_string())))?;
+        let (pushed, told) =
+            check().map_err(|error: Error| Refusal::BadRequest(self.env.redact(&error.to_string())))?;
         if batch.num_rows() == 0 {
             return Ok(pushed);
         }
-        let receipt = Receipt::default();
-        self.queue.lock().push((batch, receipt.clone()));
+        let receipt = Arc::new(OnceLock::new());
+        self.queue.lock().push(Queued { batch, told, receipt: receipt.clone() });
         let _turn = self.turn.lock();
         if receipt.get().is_none() {
-            let (batches, receipts): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.queue.lock()).into_iter().unzip();
-            let outcome = self.write(store, groups, &batches);
+            let queued = std::mem::take(&mut *self.queue.lock());
+            let outcome = self.write(store, groups, &queued);
             let outcome = outcome.map_err(|error| Refusal::Unavailable(self.env.redact(&error.to_string())));
-            receipts.iter().for_each(|receipt| drop(receipt.set(outcome.clone())));
+            queued.iter().for_each(|push| drop(push.receipt.set(outcome.clone())));
         }
         let lost = || Err(Refusal::Unavailable("the push was cut short; send it again".to_owned()));
         receipt.get().cloned().unwrap_or_else(lost).map(|()| pushed)
     }
 
-    fn write(&self, store: &Store, groups: &[(&Group, &Route)], batches: &[RecordBatch]) -> Result<()> {
-        let (batch, _turn) = (concat_batches(&schema_of(&self.columns), batches)?, lock(&self.lock)?);
+    /// A push that is refused here gets its receipt at once, and the others go on without it.
+    fn write(&self, store: &Store, groups: &[(&Group, &Route)], queued: &[Queued]) -> Result<()> {
+        let _turn = lock(&self.lock)?;
         let header = |(group, _): &(&Group, _)| group.header().map_err(|error| Error::from(group.refusal(error)));
         let headers = groups.iter().map(header).collect::<Result<Vec<_>>>()?;
+        let mut batches = Vec::new();
+        for (push, refusal) in queued.iter().zip(judge(groups, &Vec::from_iter(queued.iter().map(|push| &*push.told)))?)
+        {
+            match refusal {
+                Some(refusal) => drop(push.receipt.set(Err(refusal))),
+                None => batches.push(&push.batch),
+            }
+        }
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let batch = concat_batches(&schema_of(&self.columns), batches)?;
         let rows = self.log.append(&batch, headers.iter().map(|header| header.pushed).fold(self.consumed, u64::max))?;
         for ((group, route), before) in groups.iter().zip(headers) {
             let records = match before.pushed == rows.start {
@@ -158,50 +179,4 @@ impl Source {
         RecordBatch::try_new(schema_of(&self.columns), arrays.collect())
             .map_err(|error| Refusal::BadRequest(error.to_string()))
     }
-}
-
-/// What the waiting rows from number `since` on give a group.
-pub(super) fn replay(runner: &Runner, group: &Group, route: &Route, since: u64, horizon: Instant) -> Result<Revised> {
-    let records = unseen(runner.store, &route.source, &Log::new(runner.store, &route.source), since)?;
-    if records.is_empty() {
-        return Ok(Revised::default());
-    }
-    let inlet = Inlet::new(runner, runner.project.asset(&route.source)?, &route.columns)?;
-    Ok(revisions(&inlet, group, route, &records, horizon))
-}
-
-/// The waiting rows from number `since` on.
-pub(super) fn unseen(store: &Store, source: &str, log: &Log, since: u64) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    for segment in waiting(store, source, log)?.iter().filter(|segment| segment.rows.end > since) {
-        records.extend(log.read(segment)?.into_iter().filter(|(rows, _)| rows.end > since));
-    }
-    joined(&records)
-}
-
-/// A row that an edit to the project has since made uncomputable is left out. The next run says what is wrong with it.
-fn revisions(inlet: &Inlet, group: &Group, route: &Route, records: &[Record], horizon: Instant) -> Revised {
-    let (mut all, mut left) =
-        (Revised::default(), Vec::from_iter(records.iter().map(|(rows, batch)| (rows.start, batch.clone()))));
-    while let Some((first, batch)) = left.pop() {
-        let kept = select(&batch, &route.columns).map_err(Error::from).and_then(|batch| inlet.keep(Kept::all(&batch)));
-        let events = (&group.reader, &group.lookups.shape);
-        match (
-            kept.and_then(|kept| route.revisions(events, &kept, Arrival::Pushed(first), horizon)),
-            batch.num_rows() / 2,
-        ) {
-            (Ok((rows, signs)), _) => {
-                all.0.extend(rows);
-                all.1.extend(signs);
-            }
-            (Err(_), 0) => {}
-            (Err(_), half) => {
-                left.extend([
-                    (first, batch.slice(0, half)),
-                    (first + half as u64, batch.slice(half, batch.num_rows() - half)),
-                ]);
-            }
-        }
-    }
-    all
 }

@@ -67,14 +67,18 @@ pub(super) fn path<'a>(runner: &Runner<'a>, group: &FeatureGroup) -> Option<Vec<
             && step.loading.upsert.is_none()
             && step.loading.partition.is_none()
             && !step.code().into_iter().any(uses_time);
-        // Code that has not been run would give other rows than its table has.
-        let (built, now) = (runner.store.head(&step.name), basis(runner, step));
-        let is_built = (&built.basis.code, &built.basis.settings, &built.basis.variables)
-            == (&now.code, &now.settings, &now.variables);
-        (is_plain && is_built && takes_pushes(runner.project)).then_some(())?;
+        // Code that has not been run, or whose result was rejected, would give other rows than its table has.
+        (is_plain && !is_edited(runner, step) && takes_pushes(runner.project)).then_some(())?;
+        (!runner.store.ledger(&step.name).ok()?.notes.is_left_behind).then_some(())?;
         path.insert(0, runner.project.assets.get(name)?);
     }
     Some(path)
+}
+
+/// Whether it was built with other code, settings or variables than it has now.
+pub(super) fn is_edited(runner: &Runner, asset: &Asset) -> bool {
+    let (built, now) = (&runner.store.head(&asset.name).basis, basis(runner, asset));
+    (&built.code, &built.settings, &built.variables) != (&now.code, &now.settings, &now.variables)
 }
 
 pub(super) fn basis(runner: &Runner, asset: &Asset) -> Basis {
@@ -191,11 +195,13 @@ impl Route {
         horizon: Instant,
     ) -> Result<Revised> {
         let (batch, deleted) = (&rows.batch, self.deleted(&rows.batch)?);
-        let (mut standings, keys) = (self.standings(rows, arrival)?, self.keys(batch)?);
+        let (write_standing, keys) = (self.standings(rows, arrival)?, self.keys(batch)?);
+        let (mut key, mut standing) = (Vec::new(), Vec::new());
         let mut revision = |row: usize, known, items: [Option<Item>; 2]| {
-            let mut key = Vec::new();
+            key.clear();
             keys.iter().for_each(|part| part.write(row, &mut key));
-            Revision::new(&key, &standings(row), known, items.into_iter().flatten())
+            write_standing(row, &mut standing);
+            Revision::new(&key, &standing, known, items.into_iter().flatten())
         };
         if !self.has_steps() {
             let events = EventRows::new(&reader.events(batch)?)?;
@@ -219,11 +225,11 @@ impl Route {
         self.rule.key.iter().map(|name| Ok(Encoder::matching(&batch[name.as_str()])?)).collect()
     }
 
-    /// Gives each row's standing, as bytes that the table's own upsert would order alike.
-    fn standings<'a>(&'a self, rows: &'a Kept, arrival: Arrival<'a>) -> Result<impl FnMut(usize) -> Vec<u8> + 'a> {
+    /// Makes the bytes a row's standing, which the table's own upsert would order alike.
+    fn standings<'a>(&'a self, rows: &'a Kept, arrival: Arrival<'a>) -> Result<impl Fn(usize, &mut Vec<u8>) + 'a> {
         let (standings, pushed) = (self.rule.standings(&rows.batch)?, rank(AFTER_FILES.encode_utf8(&mut [0; 4]), 0));
         let origins = rows.batch.column_by_name(ORIGIN).cloned();
-        Ok(move |row: usize| {
+        Ok(move |row: usize, bytes: &mut Vec<u8>| {
             let (delivery, number) = match (arrival, &origins) {
                 (Arrival::Pushed(first), _) => (Some(&pushed), first + rows.places[row] as u64),
                 (Arrival::Stored(deliveries), Some(origins)) => {
@@ -233,11 +239,13 @@ impl Route {
                 (Arrival::Stored(_), None) => (None, 0),
             };
             let order = standings.of(row).0;
-            let mut bytes = [order, delivery.map_or(&[][..], Vec::as_slice), &number.to_be_bytes()].concat();
+            bytes.clear();
+            bytes.extend_from_slice(order);
+            bytes.extend_from_slice(delivery.map_or(&[][..], Vec::as_slice));
+            bytes.extend_from_slice(&number.to_be_bytes());
             if self.rule.keep_first {
                 bytes[order.len()..].iter_mut().for_each(|byte| *byte = !*byte);
             }
-            bytes
         })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use tidegate_core::{Column, Digest};
+use tidegate_core::{Column, Digest, Duration, Instant};
 use tidegate_online::{Header, Lookups, Place, Shape, Update};
 use tidegate_project::sql::TableName;
 use tidegate_project::{Asset, FeatureGroup, Kind};
@@ -13,14 +13,17 @@ use tidegate_store::{Basis, Build, Ledger, Status, Store};
 
 use super::changes::{Change, Files, Filling};
 use super::log::Log;
-use super::push::replay;
-use super::route::{self, Route, basis};
+use super::replay::replay;
+use super::route::{self, Route, basis, is_edited};
 use super::waiting::{PUSHED, delete_consumed, is_upserted};
 use super::{Group, LOCK, lock, place};
 use crate::features::Bound;
 use crate::job::published;
 use crate::model::{Definition, retired};
 use crate::{Error, Result, Runner, tables};
+
+/// How long after its time a row may still be asked about, whatever runs have happened meanwhile.
+const LATENESS: Duration = Duration::seconds(3600);
 
 /// A group, and all that can be told of its store without opening a table.
 pub(super) struct Wanted<'a> {
@@ -46,7 +49,8 @@ pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Pl
     let (runner, asset) =
         (&Runner { project: &project, cancel: runner.cancel.clone(), ..*runner }, project.asset(&name)?);
     let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
-    Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)
+    let group = Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)?;
+    Ok(Group { stops_backdating: false, ..group })
 }
 
 /// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.
@@ -89,6 +93,18 @@ pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
     for source in runner.project.assets.values().filter(|asset| is_upserted(asset) && turn.is_ok()) {
         note(source, delete_consumed(runner.store, &source.name));
     }
+    if runner.as_of > runner.store.now() {
+        let notice = format!("`$as_of` is in the future, so lookups are as of {} until the next run", runner.as_of);
+        let served = builds.iter_mut().filter(|build| groups.iter().any(|group| group.asset.name == build.name));
+        served.for_each(|build| build.notices.push(notice.clone()));
+    }
+}
+
+/// The header as of this run. Its horizon is a midnight, since that is the time of a row which has only a date.
+fn advanced(runner: &Runner, header: Header) -> Header {
+    let (as_of, zone) = (header.as_of.max(runner.as_of), runner.project.zone);
+    let horizon = Instant::midnight((as_of - LATENESS).date(zone), zone);
+    Header { as_of, horizon: horizon.max(header.horizon), ..header }
 }
 
 impl Wanted<'_> {
@@ -134,10 +150,10 @@ impl Wanted<'_> {
         let is_current = |header: &Header| {
             (header.definition, header.tables, header.pushed) == wanted
                 && !header.is_partial
-                && header.horizon <= runner.as_of
+                && header.as_of <= runner.as_of
         };
         let Some(header) = store.header()?.filter(is_current) else { return Ok(false) };
-        Update::change(&*store, header, Header { horizon: runner.as_of, ..header }).finish(None)?;
+        Update::change(&*store, header, advanced(runner, header)).finish(None)?;
         Ok(true)
     }
 
@@ -162,6 +178,19 @@ impl Wanted<'_> {
             table = TableName { version: seen, ..TableName::published(&input.name) };
         }
         Ok(Some(table))
+    }
+
+    /// An asset whose edit no run has built, and which bringing the store up to date would put into service.
+    pub fn unbuilt_edit(&self, runner: &Runner, place: &dyn Place) -> Result<Option<String>> {
+        if is_edited(runner, self.asset) {
+            return Ok(Some(self.asset.name.clone()));
+        }
+        let (header, definition) = (place.store(&self.asset.name).header()?, self.definition(runner)?);
+        if header.is_none_or(|header| header.definition == definition) {
+            return Ok(None);
+        }
+        let upstream = runner.project.select(std::slice::from_ref(&self.asset.name))?;
+        Ok(upstream.into_iter().find(|asset| is_edited(runner, asset)).map(|asset| asset.name.clone()))
     }
 
     /// Why its store stands still, if it does.
@@ -200,6 +229,8 @@ impl Wanted<'_> {
             lookups: Lookups::new(place.store(&self.asset.name), shape, digest),
             definition: self.definition(runner)?,
             columns: Digest::of(&(needed, bound.reader.columns())),
+            stops_backdating: self.definition.known_at.is_none()
+                && route.as_ref().is_some_and(|route| !route.has_steps()),
             reader: bound.reader,
             route,
             clock: store.clock(),
@@ -214,11 +245,10 @@ impl Wanted<'_> {
         let (online, pushed) = (&*group.lookups.store, self.pushed(store)?);
         let before = match group.header() {
             Err(tidegate_online::Error::Lost) => None,
-            other => {
-                Some(other?).filter(|header| header.pushed <= pushed && (!is_run || header.horizon <= runner.as_of))
-            }
+            other => Some(other?).filter(|header| header.pushed <= pushed && (!is_run || header.as_of <= runner.as_of)),
         };
-        let horizon = before.map_or(runner.as_of, |before| before.horizon.max(runner.as_of));
+        let unfilled = Header { as_of: Instant(i64::MIN), horizon: Instant(i64::MIN), ..Header::default() };
+        let Header { as_of, horizon, .. } = advanced(runner, before.unwrap_or(unfilled));
         let (shape, tables) = (group.lookups.digest, self.tables(store));
         let after = Header {
             shape,
@@ -226,6 +256,7 @@ impl Wanted<'_> {
             columns: group.columns,
             tables,
             pushed,
+            as_of,
             horizon,
             ..Header::default()
         };

@@ -21,7 +21,7 @@ use tidegate_temporal::{Asks, Cell, EventRows, Events, Join, Own};
 use super::changes::ALL_ROWS;
 use super::inlet::{Inlet, Kept};
 use super::log::{Log, Record};
-use super::push::unseen;
+use super::replay::unseen;
 use super::route::Route;
 use super::sync::{Wanted, groups};
 use super::{Ask, Features, Group, LOCK, lock};
@@ -67,7 +67,7 @@ type Chosen = (Vec<ArrayRef>, i64, i64);
 /// Compares these groups, or with no names all, on at most `most_keys` entities each.
 pub fn verify(runner: &Runner, names: &[String], most_keys: usize) -> Result<Vec<Verified>> {
     'attempts: for _ in 0..ATTEMPTS {
-        let features = Features::open(runner)?;
+        let features = Features::inspect(runner)?;
         let names = names.iter().map(|name| Ok(features.group(name)?.name.clone())).collect::<Result<Vec<_>>>()?;
         let (store, mut all) = (&features.store, Vec::new());
         let runner = &Runner { store, as_of: last_as_of(store)?, cancel: runner.cancel.clone(), ..*runner };
@@ -102,8 +102,8 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
     if !store.is_current()? {
         return Ok(None);
     }
-    let (horizon, pushes) = (group.header()?.horizon, pushes()?);
-    let (asks, columns) = questions(group, &chosen, horizon, store.now())?;
+    let (as_of, pushes) = (group.header()?.as_of, pushes()?);
+    let (asks, columns) = questions(group, &chosen, as_of, store.now())?;
     let (values, mut online) = (Vec::from_iter(0..group.values.len()), Vec::new());
     for asks in asks.chunks(ASKS_AT_ONCE) {
         online.extend(group.look_up(&values, asks)?.into_iter().map(|answer| answer.value));
@@ -173,8 +173,8 @@ fn choose(
     Ok((chosen.into_values().take(most).collect(), is_sample))
 }
 
-/// Each entity at the horizon, now, and on both sides of each moment at which its latest row starts or stops counting.
-fn questions(group: &Group, chosen: &[Chosen], horizon: Instant, now: Instant) -> Result<(Vec<Ask>, Asks)> {
+/// Each entity at `as_of`, now, and on both sides of each moment at which its latest row starts or stops counting.
+fn questions(group: &Group, chosen: &[Chosen], as_of: Instant, now: Instant) -> Result<(Vec<Ask>, Asks)> {
     let definition = &group.lookups.shape.group;
     let windows = definition.values.iter().filter_map(|value| Some(value.window?.length));
     let lengths: Vec<i64> =
@@ -183,8 +183,8 @@ fn questions(group: &Group, chosen: &[Chosen], horizon: Instant, now: Instant) -
     for (entity, time, known) in chosen {
         let entity = entity.iter().map(Cell::all).collect::<Result<Vec<_>, _>>()?.concat();
         let edges = lengths.iter().map(|length| time.saturating_add(*length)).chain([known.saturating_sub(1)]);
-        let edges = edges.flat_map(|edge| [edge, edge.saturating_add(1)]).map(Instant).chain([horizon, now]);
-        let instants: std::collections::BTreeSet<Instant> = edges.filter(|at| *at >= horizon).collect();
+        let edges = edges.flat_map(|edge| [edge, edge.saturating_add(1)]).map(Instant).chain([as_of, now]);
+        let instants: std::collections::BTreeSet<Instant> = edges.filter(|at| *at >= as_of).collect();
         asks.extend(instants.into_iter().map(|at| Ask { at: Some(at), ..Ask::of(entity.clone()) }));
     }
     let column =

@@ -3,11 +3,12 @@
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use tidegate_project::{Asset, Kind, Project};
+use tidegate_core::words::counted;
+use tidegate_project::{Asset, Kind, Problem, Project};
 use tidegate_store::{Delivery, Ledger, Store};
 
 use super::log::{Log, Record, Segment};
-use super::{LOCK, lock};
+use super::{LOCK, PUSHES, lock};
 use crate::{Result, Runner};
 
 /// Ties in an upsert go by the name that a delivery arrived under, and this sorts after any file's.
@@ -68,8 +69,30 @@ pub(crate) fn waiting_rows(runner: &Runner, asset: &Asset) -> Result<Option<u64>
     if !is_upserted(asset) || !takes_pushes(runner.project) {
         return Ok(None);
     }
-    let segments = waiting(runner.store, &asset.name, &Log::new(runner.store, &asset.name))?;
+    count(runner.store, &asset.name)
+}
+
+fn count(store: &Store, source: &str) -> Result<Option<u64>> {
+    let segments = waiting(store, source, &Log::new(store, source))?;
     Ok(segments.iter().map(|segment| segment.rows.end - segment.rows.start).reduce(|sum, rows| sum + rows))
+}
+
+/// Fails if rows that were acknowledged wait for a source that an edit has taken away, or made unable to load them.
+pub(crate) fn refuse_stranded(Runner { project, store, .. }: &Runner) -> Result<()> {
+    let folders = store.locate(PUSHES).read_dir().into_iter().flatten().flatten();
+    for source in folders.filter(|_| takes_pushes(project)).flat_map(|folder| folder.file_name().into_string()) {
+        if !project.assets.get(&source).is_some_and(is_upserted)
+            && store.head(&source).version > 0
+            && let Some(rows) = count(store, &source)?
+        {
+            let (rows, instance) = (counted(rows, "pushed row"), store.instance());
+            let hint =
+                format!("put it back for one run, or delete .tidegate/{instance}/{PUSHES}/{source} to give them up");
+            let message = format!("`{source}` has {rows} waiting, and is no longer a source with an `upsert`");
+            return Err(Problem::new(message).hint(hint).into());
+        }
+    }
+    Ok(())
 }
 
 /// Seals what has been pushed so far, and reads it.

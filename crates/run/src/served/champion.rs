@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
 use serde_json::{Map, Value};
-use tidegate_core::{Cancel, Clock, Column, Instant, Type, conform, schema_of};
+use tidegate_core::{Cancel, Clock, Column, Digest, Instant, Type, conform, schema_of};
 use tidegate_project::Env;
 use tidegate_python::Workers;
 use tidegate_store::Store;
@@ -17,7 +17,7 @@ use super::{Header, Log};
 use crate::job::recorded_value;
 use crate::model::Version;
 use crate::online::{Features, Refusal};
-use crate::private::{is_near, private_columns};
+use crate::private::{is_near, private_in_model};
 use crate::{Error, Result, Runner};
 
 pub struct Champion {
@@ -85,7 +85,7 @@ impl Champion {
         let is_input = |column: &Column| inputs.iter().any(|input| input.name == column.name);
         let keys = assembly.columns.iter().filter(|column| assembly.keys.contains(&column.name) && !is_input(column));
         let (table, mut private) = (project.assets.get(&card.data[0].asset), assembly.private.clone());
-        private.extend(table.map(|table| private_columns(project, store, table)).transpose()?.unwrap_or_default());
+        private.extend(private_in_model(project, store, name, kept.0.number)?);
         let champion = Self {
             name: name.to_owned(),
             created: head.created,
@@ -164,6 +164,7 @@ impl Champion {
 
     fn score(&self, python: &Workers, cancel: &Cancel, rows: &RecordBatch) -> Result<Vec<f64>> {
         let Version { method, fitted, card, .. } = &self.kept.0;
-        method.predict_on(python, cancel, fitted, card.task, std::slice::from_ref(rows))
+        let kept_as = self.is_python().then(|| Digest::of(&(&self.name, self.created, self.version())));
+        method.predict_on(python, cancel, (fitted, kept_as), card.task, std::slice::from_ref(rows))
     }
 }

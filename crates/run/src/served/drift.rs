@@ -11,12 +11,14 @@ use tidegate_core::words::number;
 use tidegate_core::{Column, Digest};
 use tidegate_profile::fingerprint::row_hashes;
 use tidegate_profile::{Baseline, Profile, Profiler};
+use tidegate_project::Project;
 use tidegate_store::{Store, select};
 
 use super::log::folder;
 use super::segment::{Segment, paths};
 use crate::Result;
 use crate::model::{Version, widened};
+use crate::private::private_in_model;
 
 /// Most rules want several batches, to know how far the usual ones differ.
 const BATCHES: usize = 8;
@@ -43,9 +45,9 @@ pub(crate) fn baseline(inputs: &[Column], private: &BTreeSet<String>, typical: &
 }
 
 /// A sentence for each input that is served unlike it was trained. A log that cannot be read stops nothing.
-pub fn notices(store: &Store, model: &str) -> Vec<String> {
+pub fn notices(project: &Project, store: &Store, model: &str) -> Vec<String> {
     let Some(champion) = store.head(model).champion else { return vec![] };
-    recall(store, model, champion)
+    recall(project, store, model, champion)
         .unwrap_or_else(|error| vec![format!("its served inputs could not be compared with training: {error}")])
 }
 
@@ -54,7 +56,7 @@ pub(super) fn forget(folder: &Path) {
     std::fs::remove_file(folder.join(VERDICT)).ok();
 }
 
-fn recall(store: &Store, model: &str, champion: u64) -> Result<Vec<String>> {
+fn recall(project: &Project, store: &Store, model: &str, champion: u64) -> Result<Vec<String>> {
     let folder = folder(store, model);
     let mut latest: Vec<_> = paths(&folder)?.into_iter().rev().take(MOST_SEGMENTS).collect();
     if latest.is_empty() {
@@ -64,12 +66,13 @@ fn recall(store: &Store, model: &str, champion: u64) -> Result<Vec<String>> {
     latest.sort_by_cached_key(|path| std::cmp::Reverse(path.metadata().and_then(|file| file.modified()).ok()));
     let sizes: Vec<_> =
         latest.iter().map(|path| (path.file_name(), path.metadata().map_or(0, |file| file.len()))).collect();
-    let (stamp, file) = (Digest::of(&(champion, sizes)), folder.join(VERDICT));
+    let mut private = private_in_model(project, store, model, champion)?;
+    let (stamp, file) = (Digest::of(&(champion, sizes, &private)), folder.join(VERDICT));
     let known = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<(Digest, _)>(&bytes).ok());
     if let Some((_, notices)) = known.filter(|(then, _)| *then == stamp) {
         return Ok(notices);
     }
-    let (mut rows, mut count, mut private) = (Vec::new(), 0, BTreeSet::new());
+    let (mut rows, mut count) = (Vec::new(), 0);
     for path in &latest {
         if let Some(segment) = Segment::read(path)?.filter(|segment| segment.header.version == champion) {
             let lines: Vec<&[u8]> = segment.lines().rev().take(MOST_ROWS - count).collect();

@@ -155,13 +155,15 @@ impl<'a> Alike<'a> {
         let places = lacked.iter().map(|(_, value)| group.value(value)).collect::<Result<Vec<_>>>()?;
         let mut asks: Vec<Ask> = self.cells(&lookup.on, &group.entity)?.into_iter().map(Ask::of).collect();
         asks.iter_mut().for_each(|ask| ask.at = self.at);
-        if self.brings(&lookup.time) {
+        // Training saw a date's features as of its midnight, so today's are taken from then too.
+        let is_date = self.layout.column(&lookup.time).is_ok_and(|time| time.kind == Type::Date);
+        if self.brings(&lookup.time) || is_date {
             let times = self.cells(std::slice::from_ref(&lookup.time), &[Column::new("", Type::Timestamp)])?;
             for (ask, time) in asks.iter_mut().zip(times) {
                 let [Cell::Timestamp(time)] = time[..] else {
                     return Err(bad(format!("`{}` is null; leave it out to mean now", lookup.time)));
                 };
-                ask.at = Some(time);
+                (ask.at, ask.may_be_late) = (Some(time), true);
             }
         }
         if !lookup.key.is_empty() && lookup.key.iter().all(|name| self.brings(name)) {

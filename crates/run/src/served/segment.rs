@@ -3,7 +3,8 @@
 //! Invariant: only whole lines count, so a file can be read while it grows, or after its writer was killed.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use arrow::array::{AsArray, RecordBatch};
@@ -38,7 +39,11 @@ pub(super) struct Logged {
 impl Segment {
     /// None if `gc` has just taken it, or its first line is not yet whole.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let mut bytes = match std::fs::read(path) {
+        Self::of(path, std::fs::read(path))
+    }
+
+    fn of(path: &Path, read: io::Result<Vec<u8>>) -> Result<Option<Self>> {
+        let mut bytes = match read {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other.map_err(failure("read", path))?,
         };
@@ -73,6 +78,13 @@ impl Segment {
 }
 
 impl Header {
+    /// As [`Segment::read`], but it reads only the first line.
+    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+        let mut line = Vec::new();
+        let read = File::open(path).and_then(|file| BufReader::new(file).read_until(b'\n', &mut line));
+        Ok(Segment::of(path, read.map(|_| line))?.map(|segment| segment.header))
+    }
+
     pub fn line(&self) -> Vec<u8> {
         format!("{}\n", serde_json::json!(self)).into_bytes()
     }

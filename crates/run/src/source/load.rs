@@ -98,6 +98,7 @@ impl Load<'_> {
     /// Whether the batches that stopped have been left out, so that the others can go ahead.
     pub fn judge(&mut self, gate: &mut Gate, rebuilds: bool, has_cursor: bool) -> Result<bool> {
         self.keep_pushes_out_of_drift();
+        let spare_pushes = self.sparing_pushes();
         let (inspector, notes) = (self.inspector, &mut self.ledger.notes);
         let is_partitioned = notes.partitions.is_some();
         for (name, span) in self.gathered.tallies.values().flat_map(|tally| &tally.extremes).filter(|_| !rebuilds) {
@@ -133,6 +134,7 @@ impl Load<'_> {
                 lots: carried,
                 ..Batch::default()
             }));
+            files.iter_mut().for_each(spare_pushes);
             gate.judge(inspector, files, &mut self.gathered)?;
             return Ok(false);
         };
@@ -165,6 +167,7 @@ impl Load<'_> {
         batches
             .iter_mut()
             .for_each(|batch| batch.partial |= has_cursor || self.job.asset.loading.upsert.is_some() && !rebuilds);
+        batches.iter_mut().for_each(spare_pushes);
         let starts: Vec<Option<Instant>> = batches.iter().map(|batch| batch.lots[0].partition).collect();
         let verdicts = gate.judge(inspector, batches, &mut self.gathered)?;
         self.gathered.pieces = new;

@@ -9,6 +9,7 @@ use super::load::Load;
 use super::plan::Plan;
 use super::reading::Reading;
 use crate::Result;
+use crate::gate::Batch;
 use crate::job::Job;
 use crate::online::{is_pushed, take_waiting};
 
@@ -39,6 +40,15 @@ impl Load<'_> {
     pub(super) fn pushed(&self) -> BTreeSet<u32> {
         let deliveries = self.readings.iter().map(|(reading, _)| &reading.delivery);
         deliveries.filter(|delivery| is_pushed(delivery)).map(|delivery| delivery.id).collect()
+    }
+
+    /// Takes them out of a batch's aggregates: whatever happened to be pushed between two runs is no whole.
+    pub(super) fn sparing_pushes(&self) -> impl Fn(&mut Batch) + use<> {
+        let pushed = self.pushed();
+        move |batch| {
+            let lots = batch.lots.iter().filter(|lot| lot.delivery.is_some_and(|id| pushed.contains(&id)));
+            batch.unmeasured = lots.copied().collect();
+        }
     }
 
     /// They may share a partition, and so a batch, with rows from files.

@@ -109,15 +109,16 @@ impl World {
         rows
     }
 
+    fn push(&mut self, random: &mut ChaCha8Rng) {
+        let rows = self.some_rows(random);
+        let column =
+            |(place, name): (usize, &&str)| (name.to_string(), rows.iter().map(|row| row[place].clone()).collect());
+        self.features.push("orders", &COLUMNS.iter().enumerate().map(column).collect()).unwrap();
+    }
+
     fn step(&mut self, random: &mut ChaCha8Rng) {
         match random.random_range(0..12) {
-            0..5 => {
-                let rows = self.some_rows(random);
-                let column = |(place, name): (usize, &&str)| {
-                    (name.to_string(), rows.iter().map(|row| row[place].clone()).collect())
-                };
-                self.features.push("orders", &COLUMNS.iter().enumerate().map(column).collect()).unwrap();
-            }
+            0..5 => self.push(random),
             5..9 => {
                 if random.random_bool(0.7) {
                     let rows = self.some_rows(random);
@@ -150,8 +151,10 @@ impl World {
     }
 
     fn compare(&self) {
-        let asked: Vec<_> =
-            CARDS.iter().flat_map(|card| (0..24).map(move |step| (*card, step * 5 * MINUTE + step % 2))).collect();
+        let asked: Vec<_> = CARDS
+            .iter()
+            .flat_map(|card| (-12..24_i64).map(move |step| (*card, step * 5 * MINUTE + step.abs() % 2)))
+            .collect();
         let asked: Vec<_> = asked.into_iter().map(|(card, later)| (card, self.site.as_of + Duration(later))).collect();
         let columns = [Column::new("card", Type::Text), Column::new("at", Type::Timestamp)];
         let arrays: Vec<ArrayRef> = vec![
@@ -161,7 +164,7 @@ impl World {
         let spine = [RecordBatch::try_new(schema_of(&columns), arrays).unwrap()];
         let asks: Vec<_> = asked
             .iter()
-            .map(|(card, at)| Ask { at: Some(*at), ..Ask::of(vec![Cell::Text(card.to_string())]) })
+            .map(|(card, at)| Ask { at: Some(*at), may_be_late: true, ..Ask::of(vec![Cell::Text(card.to_string())]) })
             .collect();
         let ahead = self.site.copy(|name| !name.contains("/online/") && !name.ends_with("online.lock"));
         ahead.settings("");
@@ -191,6 +194,9 @@ fn online_equals_offline_through_pushes_files_runs_and_restarts() {
             (0..4).for_each(|_| world.step(random));
             world.compare();
         }
+        world.site.run();
+        world.features = open(&world.site);
+        world.push(random);
         for verified in world.site.runner(&world.site.store(), |runner| verify(runner, &[], 100)).unwrap() {
             assert_eq!((verified.differing, &verified.skipped), (0, &None), "{verified:?}");
         }

@@ -70,15 +70,15 @@ fn a_bad_push_is_refused_whole_and_quotes_no_value() {
     let cases = [
         (
             json!({"amount": -1234}),
-            "1 row failed `amount.min` of `orders`, first row 1: rows must not have `amount` below 0",
+            "1 row failed `amount.min` of `orders`, first row 1: it refuses rows that have `amount` below 0",
         ),
-        (json!({"amount": "1234x"}), "in row 1, `amount` is float, and was given text that cannot be read so"),
+        (json!({"amount": "1234x"}), "in row 1, `amount` is float, and was given text that does not fit"),
         (json!({"amount": ""}), "`amount` is float"),
         (json!({"id": 1234.5}), "`id` is int, and was given a number that does not fit"),
         (json!({"id": u64::MAX}), "`id` is int"),
         (json!({"card": 1234}), "`card` is text"),
         (json!({"ts": 1234}), "`ts` is timestamp"),
-        (json!({"id": null}), "rows must not have no key"),
+        (json!({"id": null}), "it refuses rows that have no key"),
         (json!({"seq": null}), "`order_by`"),
         (json!({"ts": "2026-05-01T10:51:00Z"}), "ts <= $as_of"),
         (json!({"tip": 1234}), "`orders` has no column `tip`"),
@@ -241,7 +241,7 @@ fn a_run_that_fails_at_any_write_loses_and_repeats_no_push() {
 
 #[test]
 fn a_batch_that_stops_the_gate_can_be_accepted_or_rejected_while_more_arrive() {
-    let (site, features) = started("checks: [max(amount) < 100]");
+    let (site, features) = started("checks: [{expect: amount < 100, tolerate: 0.1}]");
     push(&features, json!({"amount": 500})).unwrap();
     assert_eq!(site.try_run().unwrap().status, RunStatus::Stopped);
     push(&features, json!({"id": 4, "ts": "2026-05-01T10:20:00Z"})).unwrap();
@@ -262,6 +262,73 @@ fn a_batch_that_stops_the_gate_can_be_accepted_or_rejected_while_more_arrive() {
     decide(&site, Decision::Accepted, &[]);
     assert_eq!((site.run().assets[0].rows, look(&features)), (Some(4), Ok((500.0, 4))));
     assert_eq!(site.files(LOG).len(), 1);
+}
+
+#[test]
+fn a_batchs_aggregates_leave_pushed_rows_out() {
+    for partition in ["", "partition: {by: ts, every: day}"] {
+        let (site, features) = started(&format!("checks: [count(*) = 2]\n{partition}"));
+        push(&features, json!({})).unwrap();
+        assert_eq!(site.run().assets[0].rows, Some(3));
+        push(&features, json!({"id": 4})).unwrap();
+        site.write("data/2.csv", "id,seq,card,ts,amount\n8,1,c1,2026-05-01T10:48:00Z,1\n");
+        assert_eq!(site.try_run().unwrap().status, RunStatus::Stopped);
+    }
+}
+
+#[test]
+fn a_correction_that_would_stop_its_group_is_refused() {
+    let (site, features) = started("");
+    let stored = json!({"id": 2, "seq": 2, "ts": "2026-05-01T10:30:00Z"});
+    let is_refused =
+        |outcome| matches!(outcome, Err(Refusal::BadRequest(message)) if message.contains("`known_at: ts`"));
+    push(&features, json!({})).unwrap();
+    for changed in [stored.clone(), json!({"seq": 2, "amount": 8.0}), json!({"seq": 0, "card": "c2"})] {
+        assert!(is_refused(push(&features, changed)));
+    }
+    let ts = "2026-05-01T10:46:00Z";
+    let both = json!({"id": [5, 5], "seq": [1, 2], "card": ["c1", "c1"], "ts": [ts, ts], "amount": [1, 2]});
+    assert!(is_refused(features.push("orders", both.as_object().unwrap())));
+
+    // A revision that changes nothing in use, or has a time of its own, is none such.
+    push(&features, json!({"seq": 2})).unwrap();
+    push(&features, json!({"seq": 3, "ts": ts, "amount": 9.0})).unwrap();
+    assert_eq!((site.run().assets[0].rows, look(&features)), (Some(3), Ok((9.0, 3))));
+
+    site.write("assets/card.yaml", group("orders").replace("time: ts", "time: ts, known_at: ts"));
+    site.run();
+    push(&open(&site), stored).unwrap();
+}
+
+#[test]
+fn no_run_passes_over_rows_that_wait_for_a_source_that_has_gone() {
+    let (site, features) = started("");
+    push(&features, json!({})).unwrap();
+    let source = site.read("assets/orders.yaml");
+    site.write("assets/orders.yaml", "source: {files: data/*.csv}");
+    assert!(site.try_run().unwrap_err().to_string().contains("`orders` has 1 pushed row waiting"));
+    site.write("assets/orders.yaml", source);
+    assert_eq!(site.run().assets[0].rows, Some(3));
+}
+
+#[test]
+fn a_steps_rejected_result_stays_out() {
+    let site = cards("");
+    site.write("assets/clean.sql", "/*---\nchecks: [max(amount) < 100]\n---*/\nselect * from orders");
+    site.write("assets/card.yaml", group("clean"));
+    site.run();
+    open(&site);
+    site.write("data/2.csv", "id,seq,card,ts,amount\n9,1,c1,2026-05-01T10:49:00Z,500\n");
+    assert_eq!(site.try_run().unwrap().status, RunStatus::Stopped);
+    site.runner(&site.store(), |runner| review(runner, "clean", Decision::Rejected, &[], "because", None)).unwrap();
+    site.run();
+    assert_eq!(look(&open(&site)), Ok((5.5, 2)));
+
+    site.write("data/3.csv", "id,seq,card,ts,amount\n9,2,c1,2026-05-01T10:40:00Z,50\n");
+    site.run();
+    let features = open(&site);
+    push(&features, json!({})).unwrap();
+    assert_eq!(look(&features), Ok((7.0, 4)));
 }
 
 #[test]
