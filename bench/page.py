@@ -59,9 +59,9 @@ WATCH = """window.shown = new Promise((done) => {
 
 
 def project(root: Path) -> None:
-    chance, files = random.Random(1), {}
+    chance = random.Random(1)
     tables = [f"source_{number}" for number in range(SOURCES)]
-    files |= {f"assets/{name}.yaml": SOURCE.format(name=name) for name in tables}
+    files = {f"assets/{name}.yaml": SOURCE.format(name=name) for name in tables}
     for number in range(STEPS):
         first, second = chance.sample(tables[-150:], 2)
         join = f" join {second} b using (id)" if number % 3 == 0 else ""

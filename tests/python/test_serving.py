@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from redis_server import Redis
-from serving import AS_OF, CARD, LATER, Server, deliver, eventually, load, shop
+from serving import AS_OF, CARD, LATER, ORDERS, Server, deliver, eventually, load, shop
 
 NEW = {"id": 9000, "seq": 1, "card": "new", "shop": 2, "ts": "2026-05-02T00:10:00Z", "amount": 7.5, "fraud": 0}
 
@@ -79,6 +79,28 @@ def test_runs_and_edits_are_picked_up_with_no_failed_request(built):
         eventually(lambda: server.look_up(["card:most"], card=["new"])[0] == 200)
         assert server.values(["card:most"], card=["new"]) == [[7.5]]
     assert {status for status, _ in outcomes} == {200}
+
+
+def test_an_edit_that_no_run_has_built_is_not_served(built):
+    with Server(built) as server:
+        before = server.values(["card:total"], card=["c1"])
+    built.write("assets/card.yaml", CARD.replace("sum(amount)", "sum(amount * 100)"))
+    built.tidegate("run", "orders", "--as-of", AS_OF)
+    with Server(built) as server:
+        assert server.values(["card:total"], card=["c1"]) == before
+        assert server.push([NEW])[0] == 200
+        built.tidegate("run", "--as-of", AS_OF)
+        eventually(lambda: server.values(["card:total"], card=["new"]) == [[750]])
+
+
+def test_a_share_of_a_few_pushed_rows_stops_no_run(project):
+    shop(project)
+    project.write("assets/orders.yaml", ORDERS.replace("min: 0", "max_null: 0.01"))
+    project.tidegate("run", "--as-of", AS_OF)
+    with Server(project) as server:
+        for count, status in [(1, 0), (11, 1)]:
+            assert server.push([NEW | {"id": 10_000 * count + n, "amount": None} for n in range(count)])[0] == 200
+            project.tidegate("run", "--as-of", AS_OF, status=status)
 
 
 def test_redis_going_away_gives_503_and_then_the_same_values(project, redis):

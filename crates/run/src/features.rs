@@ -9,12 +9,13 @@ use tidegate_core::words::counted;
 use tidegate_core::{Column, Digest, Type, Zone, conform, schema_of};
 use tidegate_project::{Asset, Feature, FeatureGroup, Kind, Project};
 use tidegate_store::upsert::with_origin;
-use tidegate_store::{Build, Checked, Content, Head, Holding, Piece};
+use tidegate_store::{Attached, Build, Checked, Content, Head, Holding, Piece};
 use tidegate_temporal::{Backdated, Events, Group, Revisions, Value};
 
 use crate::engine::Formula;
 use crate::gate::{Gate, Inspector, refusal, verdict};
 use crate::job::{Job, need_all, need_time};
+use crate::model::Definition;
 use crate::private::{CHOSEN_BY, Lineage, private_columns};
 use crate::publish::publish_other;
 use crate::source::upsert_rule;
@@ -229,11 +230,13 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
         gate.conclude(&bound.table.name, Digest(0), Default::default(), vec![bound.check_revisions()?]);
     }
     ledger.notes.lineage = bound.lineage();
+    let (stage, built) = (job.stage(), Definition::of(job, job.asset, definition, &bound.values));
+    stage.attach(&mut ledger, Attached::Definition, &serde_json::to_vec(&built).map_err(Error::compute)?)?;
     let (basis, contents) = (job.wanted, job.wanted.inputs.values().map(|seen| seen.content).collect::<Vec<_>>());
     let fingerprint = Digest::of(&(basis.settings, &basis.variables, &basis.valid, contents));
     publish_other(
         job,
-        &job.stage(),
+        &stage,
         gate,
         ledger,
         Head { fingerprint, content: Content { table: fingerprint, ..Content::default() }, ..Head::default() },

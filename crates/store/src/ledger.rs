@@ -117,6 +117,8 @@ pub enum Attached {
     /// What a model version was made from.
     Card,
     Cursor,
+    /// A feature group's, for serving it while its file is being edited.
+    Definition,
     /// How the batches that the last gate stopped differ from earlier rows.
     Evidence,
     Guideline,

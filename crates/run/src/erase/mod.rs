@@ -163,5 +163,8 @@ fn redact(runner: &Runner, texts: &BTreeSet<&str>) -> Result<()> {
             places.into_iter().rev().for_each(|at| sentence.replace_range(at..at + form.len(), "(erased)"));
         }
     };
-    Ok(if forms.is_empty() { () } else { runner.store.redact(&edit)? })
+    if !forms.is_empty() {
+        runner.store.redact(&edit)?;
+    }
+    Ok(())
 }

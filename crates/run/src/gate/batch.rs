@@ -18,6 +18,9 @@ use crate::intake::Gathered;
 use crate::job::column;
 use crate::{Error, Result};
 
+/// A few pushed rows have no share to speak of, so up to this many may fail a check on one, with a notice.
+const BY_CHANCE: u64 = 10;
+
 /// Rows that pass or stop together.
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -126,7 +129,7 @@ fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, whole: Option<Wh
     let ruled = |place: usize| {
         let (rule, failing) = (&inspector.rules[place], &tally.failing[place]);
         let checked = counting(&rule.name, rule.check, failing, tally.rows, &rule.complaint);
-        match rule.check.map(|check| &check.test) {
+        let checked = match rule.check.map(|check| &check.test) {
             Some(Test::MaxNull(_, most)) => {
                 let share = failing.rows as f64 / tally.rows.max(1) as f64;
                 let graded = verdict(
@@ -140,7 +143,11 @@ fn examine(inspector: &Inspector, batch: &Batch, tally: &Tally, whole: Option<Wh
             }
             Some(Test::Key(_)) | None => Checked { is_final: checked.outcome == Outcome::Fail, ..checked },
             _ => checked,
-        }
+        };
+        let is_chance = batch.lots.iter().all(|lot| batch.unmeasured.contains(lot))
+            && failing.rows <= BY_CHANCE
+            && rule.check.is_some_and(Check::is_about_many);
+        Checked { outcome: checked.outcome.min(if is_chance { Outcome::Notice } else { Outcome::Fail }), ..checked }
     };
     let has_rows = !batch.lots.is_empty();
     let measures = inspector.checks.par_iter().map(|check| {

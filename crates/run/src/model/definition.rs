@@ -10,6 +10,7 @@ use tidegate_core::settings::Window;
 use tidegate_core::{Digest, Duration};
 use tidegate_project::sql::Expression;
 use tidegate_project::{Asset, Feature, FeatureGroup, Kind, Line, Located, Project, Scalar};
+use tidegate_store::Attached;
 
 use super::Version;
 use crate::job::{Job, recorded_value};
@@ -45,6 +46,29 @@ pub(crate) fn retired(runner: &Runner) -> BTreeMap<String, Definition> {
     let champions = champions.flat_map(|name| Version::load(runner.store, &name, None));
     let definitions = champions.flat_map(|version| version.method.assembly.lookups).map(|lookup| lookup.definition);
     definitions.filter(|its| its.today(runner).is_none()).map(|its| (its.retired_name(), its)).collect()
+}
+
+/// The project with each group as a run last built it, if any has been edited since. An edit that has faced no gate
+/// must not go into service because a server restarts.
+pub(crate) fn as_built(runner: &Runner) -> Option<Project> {
+    let mut built: Option<Project> = None;
+    for asset in runner.project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_))) {
+        if !crate::instance::is_edited(runner.project, asset, &runner.store.head(&asset.name)) {
+            continue;
+        }
+        let restore = || {
+            let bytes =
+                runner.store.attachment(&*runner.store.ledger(&asset.name).ok()?, Attached::Definition).ok()??;
+            serde_json::from_slice::<Definition>(&bytes).ok()?.restored(built.as_ref().unwrap_or(runner.project)).ok()
+        };
+        // One that has never been built, or whose table has gone, has no earlier form to serve.
+        if let Some((mut project, name)) = restore() {
+            let kind = project.assets.shift_remove(&name)?.kind;
+            project.assets[&asset.name].kind = kind;
+            built = Some(project);
+        }
+    }
+    built
 }
 
 impl Definition {

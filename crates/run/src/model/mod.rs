@@ -18,7 +18,7 @@ use tidegate_store::{Attached, Build, Checked, Head, Ledger};
 
 pub(crate) use self::assembly::{Assembly, Lookup};
 pub use self::contest::Contest;
-pub(crate) use self::definition::{Definition, retired};
+pub(crate) use self::definition::{Definition, as_built, retired};
 pub use self::version::{Card, Metrics};
 use self::version::{Fitted, Guideline, Method, Snapshot};
 pub(crate) use self::version::{PREDICTION, Version, widened};

@@ -47,6 +47,8 @@ impl Features {
         // An older view would undo what a run has written while this waited.
         let store = runner.store.sibling(runner.store.instance())?;
         let runner = &Runner { store: &store, as_of: last_as_of(&store)?, cancel: runner.cancel.clone(), ..*runner };
+        let built = serves.then(|| crate::model::as_built(runner)).flatten();
+        let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
         let (project, place) = (runner.project, place(runner)?);
         let unbuilt = |asset: &Asset| format!("`{}` has not been built; `tidegate run` builds it", asset.name);
         let defined = project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_)));

@@ -19,7 +19,7 @@ use super::waiting::{PUSHED, delete_consumed, is_upserted};
 use super::{Group, LOCK, lock, place};
 use crate::features::Bound;
 use crate::job::published;
-use crate::model::{Definition, retired};
+use crate::model::{Definition, as_built, retired};
 use crate::{Error, Result, Runner, tables};
 
 /// How long after its time a row may still be asked about, whatever runs have happened meanwhile.
@@ -56,10 +56,14 @@ pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Pl
 /// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.
 pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
     let path = runner.store.locate(LOCK);
-    let groups = groups(runner);
-    if !path.exists() && (runner.project.online.is_none() || groups.is_empty()) || runner.cancel.check().is_err() {
+    if !path.exists() && (runner.project.online.is_none() || groups(runner).is_empty())
+        || runner.cancel.check().is_err()
+    {
         return;
     }
+    let built = as_built(runner);
+    let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
+    let groups = groups(runner);
     let turn = lock(&path);
     let mut note = |asset: &Asset, outcome: Result<()>| {
         let Err(error) = outcome else { return };

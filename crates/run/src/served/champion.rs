@@ -59,6 +59,8 @@ impl Champion {
 
     /// It looks features up in the [`Features`] of the same project. `before` is what has served this model until now.
     pub fn load(runner: &Runner, name: &str, before: Option<&Self>) -> Result<Self> {
+        let built = crate::model::as_built(runner);
+        let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
         let (project, store) = (runner.project, runner.store);
         let head = store.head(name);
         // An instance that is dropped and built again numbers its versions anew.
