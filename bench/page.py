@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
@@ -105,12 +106,17 @@ def repeat(root: Path, days: range) -> None:
 
 @contextmanager
 def served(root: Path) -> Iterator[tuple[str, float]]:
-    """The page's address, and how long the server took to print it."""
+    """The page's address, and how long it took until the server could list the runs."""
     started = time.perf_counter()
     with subprocess.Popen([BINARY, "ui", "--port", "0", "--json"], cwd=root, stdout=subprocess.PIPE) as server:
         assert server.stdout
         try:
-            yield json.loads(server.stdout.readline())["url"], time.perf_counter() - started
+            url = json.loads(server.stdout.readline())["url"]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            while json.load(direct.open(f"{url}/api/pulse"))["indexing"]:
+                time.sleep(0.1)
+            direct.open(f"{url}/api/runs").close()
+            yield url, time.perf_counter() - started
         finally:
             server.terminate()
 

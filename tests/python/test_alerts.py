@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -116,7 +118,7 @@ def test_an_incident_is_told_once_and_other_assets_neither_repeat_nor_close_it(p
         "'amount.min' in data/2.csv: observed 1, expected",
         "version 1 remains published",
         "skipped: 'total'",
-        "next: tidegate accept orders",
+        "next: tidegate accept orders --batch=data/2.csv",
     ]:
         assert part in text
     project.tidegate("reject", "orders", "--reason", "wrong")
@@ -267,3 +269,49 @@ def test_only_the_first_instance_inherits_alerts(project: Project):
         ("main", "tidegate show 1"),
         ("own", "tidegate --instance own show 1"),
     ]
+
+
+def test_a_refresh_is_watched_as_a_run_is(project: Project):
+    shop(project)
+    project.write("tidegate.yaml", f"name: shop\nalerts: {PAGE}\ninstances: {{ held: {{ frozen: true }} }}")
+    project.write("assets/total.sql", "select sum(amount) as total from orders")
+    project.tidegate("refresh", "held", status=1)
+    assert events(project) == ["stopped"]
+    project.tidegate("refresh", "held", "--as-of", "never", status=2)
+    project.write("data/1.csv", "id,amount\n1,5")
+    project.tidegate("refresh", "held")
+    assert [alert["summary"] for alert in paged(project)[1:]] == [
+        "shop: a refresh could not be carried out",
+        "shop: `orders` recovered",
+        "shop: a refresh has reached its end again",
+    ]
+
+
+def test_an_alerts_command_decides_only_about_what_it_told(project: Project):
+    shop(project, PAGE, amount=5)
+    for file in ["it's $2", "later"]:
+        project.write(f"data/{file}.csv", f"id,amount\n{len(file)},-5")
+        project.tidegate("run", status=1)
+    (alert,) = paged(project)
+    (accept,) = (shlex.split(command) for command in alert["next"] if " accept " in command)
+    project.tidegate(*accept[1:])
+    project.tidegate("run", status=1)
+    assert [check["batch"] for check in paged(project)[1]["assets"][0]["checks"]] == ["data/later.csv"]
+    project.path("assets/orders.yaml").unlink()
+    project.tidegate("run")
+    assert paged(project)[2]["summary"] == "shop: the project no longer has `orders`"
+
+
+def test_a_group_that_is_published_but_not_served_has_failed(project: Project):
+    project.write("assets/orders.yaml", "source: { files: data/*.csv }")
+    project.write(
+        "assets/cards.yaml", "features: { from: orders, entity: card, time: ts, values: { n: count(*) over 1d } }"
+    )
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        project.write("tidegate.yaml", f"name: shop\nalerts: {PAGE}\nonline: redis://127.0.0.1:{deaf.getsockname()[1]}")
+        for card in (1, 2):
+            project.write(f"data/{card}.csv", f"card,ts\n{card},2026-03-01 10:00:00")
+            project.tidegate("run", status=3)
+    assert events(project) == ["failed"]
+    assert project.rows("select status from meta.builds where asset = 'cards'") == [("failed",)] * 2

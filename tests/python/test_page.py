@@ -239,6 +239,21 @@ def test_a_column_is_hidden_as_soon_as_it_is_marked(project, serve):
     assert "Surat" in site.everything("orders")
     project.write("assets/orders.yaml", source + "\ncolumns: {city: {pii: true}}")
     assert not re.search("Surat|Pune|Delhi", site.everything("orders") + project.tidegate("show", "--html").decode())
+    project.tidegate("reject", "orders", "--reason", "too far")
+    project.tidegate("run")
+    project.path("assets/orders.yaml").unlink()
+    assert not re.search("Surat|Pune|Delhi", site.everything("orders"))
+
+
+@pytest.mark.parametrize(("batches", "people", "rule"), [(5, 5, ""), (1, 300, ", city: {allowed: [a, b, c]}")])
+def test_a_column_that_is_swapped_with_a_private_one_is_hidden(project, serve, batches, people, rule):
+    project.write("assets/people.yaml", f"source: {{files: data/*.csv}}\ncolumns: {{email: {{pii: true}}{rule}}}")
+    for batch, header in enumerate(["email,city,n"] * batches + ["city,email,n"]):
+        rows = (f"secret{n % people}@example.com,{'abc'[n % 3]},{n + batch}" for n in range(300))
+        project.write(f"data/{batch}.csv", "\n".join([header, *rows]))
+    project.tidegate("run", status=1)
+    project.tidegate("show", "--html")
+    assert "secret" not in serve().everything("people") + str(project.printed)
 
 
 def test_a_project_that_is_being_edited_shows_its_store_without_values(shop, serve):

@@ -96,3 +96,17 @@ def test_the_scheduler_delivers_what_a_run_could_not(project: Project):
     with scheduler(project):
         until(lambda: events(project))
     assert events(project) == ["stopped"]
+
+
+def test_a_sample_takes_the_partners_of_its_rows_whatever_their_schedule(project: Project):
+    half = "half: { from: full, sample: { by: people.id, share: 0.5 } }"
+    project.write("tidegate.yaml", f"name: shop\nschedule: '@daily'\ninstances: {{ full: {{}}, {half} }}")
+    project.write("assets/people.yaml", "source: { files: people/*.csv }\nkey: id\nschedule: '@weekly'")
+    project.write("assets/orders.yaml", "source: { files: orders/*.csv }\ncolumns: { who: { references: people.id } }")
+    for first in (0, 20):
+        for folder, column in [("people", "id"), ("orders", "who")]:
+            project.write(f"{folder}/{first}.csv", "\n".join([column, *map(str, range(first, first + 20))]))
+        project.tidegate("run")
+        project.tidegate("--instance", "half", "schedule", "--due", "orders")
+    orders = project.rows("select who from orders order by 1", "--instance", "half")
+    assert orders == project.rows("select id from people order by 1", "--instance", "half") and orders[-1][0] >= 20

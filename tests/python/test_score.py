@@ -53,8 +53,11 @@ def test_doing_what_a_miss_says_earns_it(project: Project):
             assert words in before[name]["to_earn"] and tests[name]["points"] > before[name]["points"]
 
     orders(project, "amount: { min: 1 }, card: { pii: true }", "drift: off")
-    project.write("assets/fraud.yaml", MODEL + "checks: [auc >= 0.5, { expect: auc >= 0.6, severity: notice }]")
-    project.write(CI, "- name: tidegate run\n  run: tidegate run orders # && tidegate features verify")
+    project.write(
+        "assets/fraud.yaml", MODEL + "checks: [auc >= 0.5, log_loss < 100, { expect: auc >= 0.6, severity: notice }]"
+    )
+    idle = "\n- run: echo 'soon; tidegate features verify'\n- run: tidegate features verify --help"
+    project.write(CI, "- name: tidegate run\n  run: tidegate run orders # && tidegate features verify" + idle)
     gains(data_4="as `pii`")
 
     rules = "columns: { before: { min: 0 }, ts: { fresh_within: 36500d } }"
@@ -62,7 +65,7 @@ def test_doing_what_a_miss_says_earns_it(project: Project):
     project.write("assets/fraud.yaml", MODEL + "checks: [auc >= 0.6]")
     gains(data_1="bound `before` with", infra_4="a check that chance would fail")
 
-    commands = ["run --instance default", "model reproduce fraud", "features verify --keys 9", "test"]
+    commands = ["run --instance default", "model reproduce fraud@1", "features verify --keys 9", "test"]
     project.write(CI, "\n".join(f"- run: tidegate -C . {command}" for command in commands))
     given = "given: { orders: [{ id: 1, card: a, ts: 2026-03-01 09:00, amount: 5, bad: 0 }] }"
     project.write("tests/training.yaml", f"asset: training\n{given}\nexpect: [{{ id: 1, before: 0 }}]")

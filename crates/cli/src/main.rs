@@ -5,6 +5,8 @@ mod commands;
 mod failure;
 mod listening;
 mod output;
+mod scheduler;
+mod watch;
 mod workspace;
 
 use std::process::ExitCode;

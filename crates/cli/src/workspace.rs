@@ -143,7 +143,7 @@ pub fn instant(project: &Project, typed: Option<&String>) -> Result<Option<Insta
 }
 
 pub fn folder(project: &Project) -> Arc<Folder> {
-    Arc::new(Folder(project.root.join(".tidegate")))
+    Arc::new(Folder(project.store_folder()))
 }
 
 /// A process has one handler, however many workspaces it opens.

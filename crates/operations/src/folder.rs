@@ -13,13 +13,9 @@ use tidegate_project::Project;
 /// It is found without opening the store, since a store that cannot be opened is worth an alert.
 pub(crate) struct OwnFolder(pub PathBuf);
 
-pub(crate) fn store_of(project: &Project) -> PathBuf {
-    project.root.join(".tidegate")
-}
-
 impl OwnFolder {
     pub fn of(project: &Project, name: &str) -> Self {
-        Self(store_of(project).join(&project.instance.name).join(name))
+        Self(project.store_folder().join(&project.instance.name).join(name))
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {

@@ -15,6 +15,8 @@ use crate::folder::{self, OwnFolder};
 
 /// A clock that is set back by less than this repeats no run. Beyond it, the earlier time is taken to have been wrong.
 const CORRECTION: Duration = Duration::seconds(3 * 3600);
+/// A run that is still going when the next is due may only be slow, unless it has lasted this long.
+const LONG: Duration = Duration::seconds(3600);
 const FOLDER: &str = "schedule";
 const TIMES: &str = "times.json";
 
@@ -84,6 +86,11 @@ impl Plan {
         let named = Vec::from_iter(self.slots.iter().flat_map(|slot| &slot.assets).cloned());
         let built = if named.is_empty() { vec![] } else { project.select(&named).unwrap_or_default() };
         project.assets.keys().filter(|name| built.iter().all(|asset| asset.name != **name)).cloned().collect()
+    }
+
+    /// Whether someone should hear that a run which is still going holds up the next.
+    pub fn is_held_up(&self, started: Instant, now: Instant) -> bool {
+        now > started + LONG && self.upcoming(started).next().is_some_and(|(at, _)| at <= now)
     }
 
     /// The runs that follow `after`, if none is late.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use tidegate_core::words::{quoted, suggest};
-use tidegate_core::{Column, Duration, Zone};
+use tidegate_core::{Column, Digest, Duration, Zone};
 
 use crate::asset_file::Surroundings;
 use crate::graph::{self, RUN_VARIABLES, SLICE_VARIABLES};
@@ -195,6 +195,21 @@ impl Project {
             Problem::new(format!("there is no asset named `{name}`"))
                 .hint(suggest(name, self.assets.keys().map(String::as_str)))
         })
+    }
+
+    pub fn store_folder(&self) -> PathBuf {
+        self.root.join(".tidegate")
+    }
+
+    /// Of the project's files as they are now, without reading them. It changes when one of them does.
+    pub fn stamp(&self) -> Digest {
+        let walk = |name| walkdir::WalkDir::new(self.root.join(name)).follow_links(true);
+        let stamp = |entry: walkdir::DirEntry| {
+            let file = entry.metadata().ok().filter(|file| file.is_file())?;
+            let facts = format!("{:?} {} {:?}", entry.path(), file.len(), file.modified().ok());
+            Some(Digest::of_bytes(facts.as_bytes()))
+        };
+        [PROJECT_FILE, "assets"].into_iter().flat_map(walk).flatten().filter_map(stamp).sum()
     }
 
     /// Whether a file of this asset's name is there, even if it has not been read or cannot be.

@@ -39,6 +39,9 @@ impl Schedule {
         let parser = CronParser::builder().year(Year::Disallowed).build();
         let cron = parser.parse(&text).map_err(|error| match error {
             _ if text.contains('@') => wrong("the short forms are @hourly, @daily, @weekly, @monthly and @yearly"),
+            CronError::ComponentError(why) if why.starts_with("Range") => {
+                wrong("a range must go upwards within its field; write `22-23,0-2` for `22-2`")
+            }
             CronError::ComponentError(why) | CronError::IllegalCharacters(why) => wrong(&why),
             other => wrong(&other.to_string()),
         })?;

@@ -1,17 +1,17 @@
 //! The records as tables: `meta.runs`, `meta.builds`, `meta.checks`, `meta.reviews` and `meta.predictions`.
 
 use arrow::json::ReaderBuilder;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Column, Instant, Type, schema_of};
 use tidegate_project::{Problem, Project};
-use tidegate_store::{Build, Store};
+use tidegate_store::{Build, Run, Store};
 
 use crate::Result;
 use crate::engine::Table;
-use crate::records::{Past, backwards, gather};
+use crate::records::{Past, backwards, gather, skimmed};
 
 const TABLES: [&str; 5] = ["runs", "builds", "checks", "reviews", "predictions"];
 
@@ -21,13 +21,17 @@ pub(crate) fn table(project: &Project, store: &Store, name: &str, at: Option<Ins
     }
     let columns = columns(name)
         .ok_or_else(|| Problem::new(format!("there is no record named `meta.{name}`")).hint(suggest(name, TABLES)))?;
-    let entries = backwards(store).filter_ok(|entry| at.is_none_or(|at| entry.at <= at));
+    let entries = match (name, at) {
+        ("runs", None) | ("reviews", _) => Either::Left(skimmed(store)),
+        _ => Either::Right(backwards(store)),
+    };
+    let entries = entries.filter_ok(|entry| at.is_none_or(|at| entry.at <= at));
     let mut decoder = ReaderBuilder::new(schema_of(&columns)).with_coerce_primitive(true).build_decoder()?;
     let mut batches = Vec::new();
     // A few runs at a time, since a year of them is far larger as records than as columns.
     for chunk in &gather(entries).chunks(16) {
         let chunk: Vec<Past> = chunk.try_collect()?;
-        decoder.serialize(&chunk.par_iter().rev().flat_map_iter(|past| rows(name, past)).collect::<Vec<_>>())?;
+        decoder.serialize(&chunk.into_par_iter().rev().flat_map_iter(|past| rows(name, past)).collect::<Vec<_>>())?;
         batches.extend(decoder.flush()?);
     }
     batches.reverse();
@@ -97,17 +101,21 @@ fn columns(table: &str) -> Option<Vec<Column>> {
     Some(columns.into_iter().map(|(name, kind)| Column::new(name, kind)).collect())
 }
 
-fn rows(table: &str, past: &Past) -> Vec<Value> {
-    let started = match past {
-        Past::Run(run) => run.started,
-        Past::Unfinished { started, .. } => *started,
+fn rows(table: &str, mut past: Past) -> Vec<Value> {
+    // What a row has no column for is taken out before the row is made.
+    let (started, builds) = match &mut past {
+        Past::Run(Run { started, assets, .. }) | Past::Unfinished { started, assets, .. } => {
+            (started.to_string(), std::mem::take(assets))
+        }
         Past::Review(review) => return if table == "reviews" { vec![json!(review)] } else { vec![] },
     };
     let with = |mut row: Value, more: Value| {
-        row.as_object_mut().zip(more.as_object()).into_iter().for_each(|(row, more)| row.extend(more.clone()));
+        if let (Value::Object(row), Value::Object(more)) = (&mut row, more) {
+            row.extend(more);
+        }
         row
     };
-    let about = |build: &Build| json!({"run": past.run(), "started": started.to_string(), "asset": build.name});
+    let about = |build: &Build| json!({"run": past.run(), "started": started, "asset": build.name});
     let checks = |build: &Build| {
         let row = |check: &tidegate_store::Checked| {
             let text = Some(&check.observed).filter(|value| value.is_string() || value.is_boolean());
@@ -119,9 +127,12 @@ fn rows(table: &str, past: &Past) -> Vec<Value> {
         build.checks.iter().map(row).collect::<Vec<_>>()
     };
     match table {
-        "runs" => vec![with(json!(past), json!({"started": started.to_string()}))],
-        "builds" => past.assets().iter().map(|build| with(json!(build), about(build))).collect(),
-        "checks" => past.assets().iter().flat_map(checks).collect(),
+        "runs" => vec![with(json!(past), json!({"started": started}))],
+        "builds" => {
+            let row = |build: Build| with(about(&build), json!(Build { checks: vec![], started: None, ..build }));
+            builds.into_iter().map(row).collect()
+        }
+        "checks" => builds.iter().flat_map(checks).collect(),
         _ => vec![],
     }
 }

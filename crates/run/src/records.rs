@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use tidegate_core::Instant;
 use tidegate_project::Problem;
-use tidegate_store::{Build, Entry, Record, Review, Run, Store};
+use tidegate_store::{Build, Entry, Record, Review, Run, Status, Store};
 
 use crate::Result;
 
@@ -88,6 +88,35 @@ pub(crate) fn backwards(store: &Store) -> impl Iterator<Item = Result<Entry>> {
     chunks(store.last_entry()).flat_map(move |numbers| read(numbers).into_iter().rev())
 }
 
+/// The same with only the last build of each run, which is enough to know of the run. The others are leapt over.
+pub(crate) fn skimmed(store: &Store) -> impl Iterator<Item = Result<Entry>> {
+    let mut next = store.last_entry();
+    std::iter::from_fn(move || {
+        let number = std::mem::take(&mut next);
+        (number > 0).then(|| {
+            let entry = store.entry(number)?;
+            next = match entry.record {
+                Record::Build { run, .. } => first_build(store, run, number)? - 1,
+                _ => number - 1,
+            };
+            Ok(entry)
+        })
+    })
+}
+
+/// Given one of them. A run's builds lie together in the journal, so the step doubles until it overshoots.
+fn first_build(store: &Store, run: u64, mut first: u64) -> Result<u64> {
+    let (mut step, mut is_growing) = (1, true);
+    while step > 0 {
+        let is_its =
+            first > step && matches!(store.entry(first - step)?.record, Record::Build { run: its, .. } if its == run);
+        first -= if is_its { step } else { 0 };
+        is_growing &= is_its;
+        step = if is_growing { step * 2 } else { step / 2 };
+    }
+    Ok(first)
+}
+
 /// From entries that are newest first.
 pub(crate) fn gather(entries: impl Iterator<Item = Result<Entry>>) -> impl Iterator<Item = Result<Past>> {
     let mut entries = entries.peekable();
@@ -106,9 +135,14 @@ pub(crate) fn gather(entries: impl Iterator<Item = Result<Entry>>) -> impl Itera
         let number = past.run();
         let is_part = |entry: &Result<Entry>| matches!(entry, Ok(Entry { record: Record::Build { run, .. }, .. }) if Some(*run) == number);
         if let Past::Run(Run { assets, .. }) | Past::Unfinished { assets, .. } = &mut past {
+            let failed = Vec::from_iter(
+                assets.iter().filter(|build| build.status == Status::Failed).map(|build| build.name.clone()),
+            );
+            assets.reverse();
             while let Some(Ok(Entry { record: Record::Build { build, .. }, .. })) = entries.next_if(is_part) {
-                assets.insert(0, *build);
+                assets.extend((!failed.contains(&build.name)).then_some(*build));
             }
+            assets.reverse();
         }
         Some(Ok(past))
     })

@@ -87,7 +87,12 @@ impl Runner<'_> {
     /// The same for the scheduler: an input with a schedule of its own that is not due is read as it is published.
     pub fn run_due(&self, due: &[String]) -> Result<Run> {
         let (mut assets, mut wanted) = (self.select(due)?, BTreeSet::from_iter(due.iter().cloned()));
-        let is_held = |name: &String| self.project.assets[name].schedule.is_some() && self.store.head(name).version > 0;
+        // Sources that are from another instance move together, or a sample would lose the partners of its rows.
+        let is_lent = |asset: &Asset| self.project.instance.from.is_some() && asset.reads_outside();
+        let is_held = |name: &String| {
+            let asset = &self.project.assets[name];
+            asset.schedule.is_some() && !is_lent(asset) && self.store.head(name).version > 0
+        };
         for asset in assets.iter().rev() {
             if wanted.contains(&asset.name) {
                 wanted.extend(asset.upstream().into_iter().filter(|name| !is_held(name)));

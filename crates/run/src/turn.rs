@@ -119,8 +119,10 @@ impl Runner<'_> {
             peak_memory: peak_memory(),
             assets: builds,
         };
-        let unrecorded =
-            report.assets.iter().filter(|build| self.store.head(&build.name).entry <= first_entry).cloned().collect();
+        // An asset may fail after it has published, as when the online store is away. Then it is recorded again.
+        let is_unrecorded =
+            |build: &&Build| build.status == Status::Failed || self.store.head(&build.name).entry <= first_entry;
+        let unrecorded = report.assets.iter().filter(is_unrecorded).cloned().collect();
         self.store.record(Record::Run(Run {
             assets: unrecorded,
             command: report.command.clone(),

@@ -1,6 +1,7 @@
 // The frame around every screen, and which screen an address means.
 
 import { Pulse, usePulse } from "./lib/data.js";
+import { number } from "./lib/format.js";
 import { html, render, useEffect, useErrorBoundary } from "./lib/html.js";
 import { Icon } from "./lib/icons.js";
 import { Empty, Failure, Sentence } from "./lib/parts.js";
@@ -66,6 +67,10 @@ function Going({ going }) {
   </a>`;
 }
 
+function Indexing({ left }) {
+  return html`<${Empty} title="Indexing the records">${number(left)} are left. This is done only once.<//>`;
+}
+
 function Problems({ problems }) {
   const problem = ({ file, line, message, hint }) => html`<li>
     ${file && html`<code>${file}${line && `:${line}`}</code> `}<${Sentence} text=${message} />
@@ -92,7 +97,8 @@ function App() {
       ${
         pulse
           ? html`<${Pulse.Provider} value=${pulse}>
-            <${Screen} key=${[pulse.instance, path[0], path[1]].join()} path=${path} query=${query} />
+            ${pulse.indexing ? html`<${Indexing} left=${pulse.indexing} />`
+              : html`<${Screen} key=${[pulse.instance, path[0], path[1]].join()} path=${path} query=${query} />`}
           <//>`
           : error &&
             html`<div class="page"><${Failure} error=${error} /><a href="#/">Go to the first instance</a></div>`

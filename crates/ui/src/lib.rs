@@ -18,5 +18,6 @@ pub use site::Site;
 
 /// The page and its API. Whoever serves it must guard it, as `tidegate_http::Server` does.
 pub fn router(site: Site) -> axum::Router {
+    site.prepare();
     axum::Router::new().nest("/api", api::router(Arc::new(site))).merge(files::router())
 }

@@ -18,16 +18,22 @@ use crate::site::View;
 const ROWS: u64 = 100;
 const LETTERS: usize = 300;
 
-/// The private columns of some assets, as the project has them now.
+/// The private columns of some assets, as the project has them now, or else as their last gate did.
 pub(crate) struct Private<'a> {
     project: &'a Project,
-    columns: BTreeMap<&'a str, BTreeSet<String>>,
+    columns: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl<'a> Private<'a> {
     pub fn of<'n>(project: &'a Project, store: &Store, assets: impl IntoIterator<Item = &'n str>) -> Result<Self> {
-        let declared = assets.into_iter().filter(|name| project.assets.contains_key(*name));
-        Ok(Self { project, columns: private_among(project, store, &Vec::from_iter(declared.map(str::to_owned)))? })
+        let (declared, gone): (Vec<_>, Vec<_>) =
+            assets.into_iter().map(str::to_owned).partition(|name| project.assets.contains_key(name));
+        let known = private_among(project, store, &declared)?;
+        let mut columns = BTreeMap::from_iter(known.into_iter().map(|(name, private)| (name.to_owned(), private)));
+        for name in gone {
+            columns.insert(name.clone(), store.ledger(&name)?.notes.private.clone());
+        }
+        Ok(Self { project, columns })
     }
 
     /// A gate quotes no column that it knows to be private. This covers those that were marked after it had spoken.
@@ -36,12 +42,21 @@ impl<'a> Private<'a> {
         let contract = self.project.assets.get(&build.name).map(|asset| &asset.contract);
         for column in private.filter(|column| !build.private.contains(*column)) {
             let is_about = |check: &&mut Checked| {
-                let rules = contract.iter().flat_map(|contract| &contract.checks);
-                let mut measures = rules.filter(|rule| rule.name == check.name).map(|rule| &rule.test);
-                [Some(&check.name), check.message.as_ref()].into_iter().flatten().any(|text| mentions(text, column))
-                    || measures
-                        .any(|test| matches!(test, Test::Measure { expect, .. } if expect.names.contains(column)))
+                let mut rules = contract.iter().flat_map(|contract| &contract.checks);
+                let measures = match rules.find(|rule| rule.name == check.name).map(|rule| &rule.test) {
+                    Some(test) => matches!(test, Test::Measure { expect, .. } if expect.names.contains(column)),
+                    // A rule that has gone may have measured any column.
+                    None => {
+                        !(check.name.ends_with(".drift") || check.observed.is_boolean() || check.observed.is_null())
+                    }
+                };
+                measures
+                    || [Some(&check.name), check.message.as_ref()]
+                        .into_iter()
+                        .flatten()
+                        .any(|text| mentions(text, column))
             };
+            build.notices.retain(|notice| !mentions(notice, column));
             for check in build.checks.iter_mut().filter(is_about) {
                 (check.observed, check.message, check.hint) = (json!("(private)"), None, None);
                 if check.name.ends_with(".drift") {
@@ -108,7 +123,12 @@ impl View {
                 let shown =
                     ArrayFormatter::try_new(array, &FormatOptions::new()).map_err(|error| Error::Run(error.into()))?;
                 for row in (0..array.len()).filter(|row| array.is_valid(*row)) {
-                    rows[first + row][place] = shown.value(row).try_to_string().ok().map(|text| cut(&text));
+                    rows[first + row][place] = Some(
+                        shown
+                            .value(row)
+                            .try_to_string()
+                            .map_or_else(|_| "(out of range)".to_owned(), |text| cut(&text)),
+                    );
                 }
             }
         }

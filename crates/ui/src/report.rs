@@ -182,7 +182,8 @@ fn timeline(builds: &[Build]) -> Markup {
     let first = builds.iter().filter_map(|build| build.started).min().unwrap_or_default();
     let offset = |build: &Build| build.started.map(|started| (started.0 - first.0) as f64 / 1e6);
     let length = builds.iter().filter_map(|build| Some(offset(build)? + build.seconds)).fold(1e-6, f64::max);
-    let (fresh, others): (Vec<&Build>, Vec<&Build>) = builds.iter().partition(|build| build.status == Status::Fresh);
+    let (fresh, others): (Vec<&Build>, Vec<&Build>) =
+        builds.iter().partition(|build| build.status == Status::Fresh && build.notices.is_empty());
     html! { section.card {
         header { h2 { "Assets" } @if !fresh.is_empty() { span.quiet { (number(fresh.len() as u64)) " more were fresh" } } }
         div.scroll { table {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidegate_core::words::suggest;
 use tidegate_core::{Cancel, Clock, Digest, Instant};
-use tidegate_project::{Choices, Env, PROJECT_FILE, Problem, Problems, Project};
+use tidegate_project::{Choices, Env, Problem, Problems, Project};
 use tidegate_python::Workers;
 use tidegate_run::Runner;
 use tidegate_run::engine::Engine;
@@ -56,14 +56,10 @@ impl Site {
         Self { settings, vars, env, storage, engine, instances: Mutex::default() }
     }
 
-    /// Brings the index of each instance up to date, so that no screen waits for it. `behind` hears how many entries
-    /// are to be read. What goes wrong here is left for the screens to tell.
-    pub fn prepare(&self, cancel: &Cancel, behind: impl Fn(&str, u64)) {
-        for instance in self.settings.instances.keys() {
-            if let Ok(view) = self.view(Some(instance)) {
-                view.index.catch_up(&view.store, cancel, &|entries| behind(instance, entries)).ok();
-            }
-        }
+    /// Starts to bring each instance's index up to date. What goes wrong here is left for the screens to tell.
+    pub(crate) fn prepare(&self) {
+        let views = Vec::from_iter(self.settings.instances.keys().filter_map(|name| self.view(Some(name)).ok()));
+        std::thread::spawn(move || views.iter().for_each(|view| drop(view.index.catch_up(&view.store))));
     }
 
     pub(crate) fn view(&self, instance: Option<&str>) -> Result<View> {
@@ -71,7 +67,7 @@ impl Site {
         let known = self.instances.lock().get(name).cloned();
         let slot = known.unwrap_or_default();
         let mut kept = slot.lock();
-        let files = self.stamp();
+        let files = self.settings.stamp();
         let mut view = match kept.clone() {
             Some(view) if view.files == files => view,
             Some(view) => self.loaded(View { files, ..view }),
@@ -123,17 +119,6 @@ impl Site {
                 View { problems, is_runnable: false, ..view }
             }
         }
-    }
-
-    /// It changes when one of the project's files does.
-    fn stamp(&self) -> Digest {
-        let walk = |name| walkdir::WalkDir::new(self.settings.root.join(name)).follow_links(true);
-        let stamp = |entry: walkdir::DirEntry| {
-            let file = entry.metadata().ok().filter(|file| file.is_file())?;
-            let facts = format!("{:?} {} {:?}", entry.path(), file.len(), file.modified().ok());
-            Some(Digest::of_bytes(facts.as_bytes()))
-        };
-        [PROJECT_FILE, "assets"].into_iter().flat_map(walk).flatten().filter_map(stamp).sum()
     }
 }
 

@@ -5,16 +5,17 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tidegate_core::Instant;
 use tidegate_core::words::counted;
+use tidegate_operations::alerts::Subject;
 use tidegate_project::{Env, Problem, Project};
 use tidegate_run::{Backfill, Runner, WhichCode, instance};
 use tidegate_store::{Run, Status};
 
-use super::alerts::{Caller, Ended, watched, with_schedules};
 use crate::arguments::{AsOf, Code, Global};
 use crate::failure::{Exit, Result};
 use crate::output::progress::Progress;
 use crate::output::report::{self, Setting};
 use crate::output::{self, Message};
+use crate::watch::{Caller, Ended, watched, with_schedules};
 use crate::workspace::{Needs, Workspace, instant};
 
 pub fn run(global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
@@ -22,7 +23,7 @@ pub fn run(global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bo
 }
 
 pub fn run_for(caller: Caller, global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
-    watched(global, env, assets, caller, |project, ended| {
+    watched(global, env, Subject::Run(assets.to_vec()), caller, |project, ended| {
         if project.select(assets)?.is_empty() {
             Message::notice("there are no assets yet")
                 .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
@@ -43,7 +44,7 @@ pub fn backfill(
     code: Option<Code>,
     time: &AsOf,
 ) -> Result {
-    watched(global, env, &[asset.to_owned()], Caller::of_process(), |project, ended| {
+    watched(global, env, Subject::Run(vec![asset.to_owned()]), Caller::of_process(), |project, ended| {
         let backfill = partitions(&project, from, to, code)?;
         build(global, project, "backfill", time, ended, |runner| runner.backfill(asset, &backfill))
     })
@@ -71,22 +72,27 @@ pub fn refresh(global: &Global, env: &Env, name: &str, time: &AsOf) -> Result {
         Message::notice(format!("this refreshes `{name}`, and not `{other}`")).say();
     }
     let global = &global.on(name);
-    let project = global.project(Needs::Assets, env)?;
+    watched(global, env, Subject::Refresh, Caller::of_process(), |project, ended| {
+        let time = AsOf { as_of: Some(freezing_time(&project, time)?) };
+        build(global, project, "refresh", &time, ended, |runner| runner.refresh())
+    })
+}
+
+fn freezing_time(project: &Project, time: &AsOf) -> Result<String> {
     if !project.instance.frozen {
         let hint = match project.descent().find(|instance| instance.frozen) {
             Some(frozen) => format!("it follows `{0}`: `tidegate refresh {0}` moves them both", frozen.name),
             None => "each of its runs takes the sources as they are".to_owned(),
         };
-        return Err(Problem::new(format!("`{name}` is not frozen")).hint(hint).into());
+        return Err(Problem::new(format!("`{}` is not frozen", project.instance.name)).hint(hint).into());
     }
-    let as_of = match &time.as_of {
+    Ok(match &time.as_of {
         Some(typed) => typed.clone(),
         None => {
             let store = Workspace::look(project.clone())?.store;
-            instance::fixed_time(&project, &store, true)?.unwrap_or(store.now()).to_string()
+            instance::fixed_time(project, &store, true)?.unwrap_or(store.now()).to_string()
         }
-    };
-    build(global, project, "refresh", &AsOf { as_of: Some(as_of) }, &|_, _| (), |runner| runner.refresh())
+    })
 }
 
 fn build(

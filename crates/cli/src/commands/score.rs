@@ -10,7 +10,7 @@ use crate::output::{self, FAINT, GOOD, ODD};
 use crate::workspace::{Needs, Workspace};
 
 pub fn score(global: &Global, env: &Env) -> Result {
-    let workspace = Workspace::look(global.project(Needs::Assets, env)?)?;
+    let workspace = Workspace::look(global.project(Needs::Assets, &env.lenient())?)?;
     let score = tidegate_operations::score::score(&workspace.runner(None, &()))
         .map_err(|error| Failure::from(error).under(&workspace.project.root))?;
     output::either(global.json, &score, |Score { score, meaning, areas }| {

@@ -1,7 +1,6 @@
 //! `ui`, and `show --html`.
 
 use clap::Args;
-use tidegate_core::words::number;
 use tidegate_http::Listen;
 use tidegate_project::{Env, Problem};
 use tidegate_sql::DataFusion;
@@ -10,13 +9,10 @@ use tidegate_ui::Site;
 use crate::arguments::Global;
 use crate::failure::{Exit, Failure, Result};
 use crate::listening;
-use crate::output::{self, Message};
+use crate::output;
 use crate::workspace::{Needs, Workspace, folder, interruptible};
 
 const PORT: u16 = 6567;
-
-/// Indexing fewer entries than this is over before anyone wonders.
-const QUICK: u64 = 10_000;
 
 #[derive(Args)]
 pub struct Ui {
@@ -30,11 +26,6 @@ pub fn ui(global: &Global, env: &Env, Ui { listen }: &Ui) -> Result {
     let storage = folder(&settings);
     let site = Site::new(settings, global.vars.clone(), env.clone(), storage, |project| {
         Box::new(DataFusion::new(project.zone))
-    });
-    site.prepare(&cancel, |instance, entries| {
-        if entries > QUICK {
-            Message::notice(format!("indexing {} records of `{instance}`", number(entries))).say();
-        }
     });
     listening::serve(global, server, tidegate_ui::router(site), &cancel)
 }

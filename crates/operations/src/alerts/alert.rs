@@ -17,6 +17,7 @@ const LONGEST_LINE: usize = 300;
 /// Past these many, the rest are counted.
 const MOST_NAMES: usize = 5;
 const MOST_CHECKS: usize = 8;
+const MOST_BATCHES: usize = 3;
 
 /// This is the JSON that a command reads.
 #[derive(Serialize)]
@@ -135,7 +136,10 @@ impl Turn {
     fn lines(&self) -> Vec<String> {
         let Self { name, status, version, is_partly_new, error, checks } = self;
         let mut lines = vec![match version {
-            Some(version) if status.is_settled() => format!("`{name}` passed; version {version} is published"),
+            Some(version) if *status == Status::Built => format!("`{name}` passed; version {version} is published"),
+            Some(version) if status.is_settled() => {
+                format!("`{name}` has nothing new; version {version} remains published")
+            }
             Some(version) if *is_partly_new => format!("`{name}` stopped in part; version {version} has the rest"),
             Some(version) => format!("`{name}` {status}; version {version} remains published"),
             None => format!("`{name}` {status}; nothing is published"),
@@ -173,14 +177,27 @@ fn next(event: Event, run: Option<u64>, builds: &[Build]) -> Vec<String> {
     };
     if let Some(build @ Build { name, .. }) = builds.iter().find(|build| build.status == Status::Stopped) {
         let is_final = build.checks.iter().any(|check| check.outcome == Outcome::Fail && check.is_final);
+        // More batches may be stopped behind these, with no alert, by the time that someone decides.
+        let failed = build.checks.iter().filter(|check| check.outcome == Outcome::Fail);
+        let batches = failed.map(|check| &check.batch).unique().take(MOST_BATCHES).collect_vec();
+        let which =
+            batches.iter().filter(|_| batches != [name]).map(|batch| format!(" --batch={}", for_shell(batch))).join("");
         next.extend((build.rejected > 0).then(|| format!("query \"select * from rejected.{name}\"")));
-        next.extend((!is_final).then(|| format!("accept {name} --reason …")));
-        next.extend((build.rows.is_some() && build.rows_in > 0).then(|| format!("reject {name} --reason …")));
+        next.extend((!is_final).then(|| format!("accept {name}{which} --reason …")));
+        next.extend((build.rows.is_some() && build.rows_in > 0).then(|| format!("reject {name}{which} --reason …")));
     }
     next
 }
 
-fn listed(names: &[String]) -> String {
+fn for_shell(word: &str) -> String {
+    match word.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter)) {
+        true => word.to_owned(),
+        // Slack is sent a quote in place of each backquote, and that would end these quotes.
+        false => format!("'{}'", printable(word).replace('`', "?").replace('\'', r"'\''")),
+    }
+}
+
+pub(super) fn listed(names: &[String]) -> String {
     match names.split_at_checked(MOST_NAMES) {
         Some((first, rest @ [_, ..])) => format!("{} and {}", quoted(first), counted(rest.len() as u64, "other")),
         _ => quoted(names),

@@ -9,6 +9,8 @@ use tidegate_core::words::counted;
 use tidegate_core::{Cancelled, Digest, Instant};
 use tidegate_store::{Build, Entry, Error, Outcome, Record, Run, Status, Store};
 
+use super::alert::listed;
+
 /// Beyond this many, the oldest alerts give way.
 const MOST_WAITING: usize = 100;
 
@@ -32,6 +34,9 @@ pub enum Subject {
     Project,
     /// A run of these assets, or with no names of all.
     Run(Vec<String>),
+    Refresh,
+    /// Its runs are held up by one that does not end.
+    Schedule,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,24 +76,29 @@ pub(super) enum About {
 impl Incidents {
     /// Takes in the entries that are new to it. At first it starts from the present, so that history is not replayed.
     pub fn follow(&mut self, store: &Store) -> tidegate_store::Result<()> {
-        let earlier = self.waiting.len();
+        let (earlier, mut entries) = (self.waiting.len(), Vec::new());
         for number in *self.read.get_or_insert(store.last_entry()) + 1..=store.last_entry() {
-            let entry = match store.entry(number) {
+            match store.entry(number) {
                 // It will never be read, and must not silence all that follow it.
-                Err(error) if error.is_missing_file() || matches!(error, Error::Damaged { .. }) => continue,
-                entry => entry?,
-            };
+                Err(error) if error.is_missing_file() || matches!(error, Error::Damaged { .. }) => {}
+                entry => entries.push(Entry { update: None, ..entry? }),
+            }
+        }
+        let failed = BTreeSet::from_iter(entries.iter().flat_map(failures));
+        for entry in &entries {
             match &entry.record {
-                Record::Build { run, build } => self.turn(store, &entry, *run, build, earlier),
+                // It failed after it had published, so it has not recovered.
+                Record::Build { run, build } if failed.contains(&(*run, &build.name)) => {}
+                Record::Build { run, build } => self.turn(store, entry, *run, build, earlier),
                 Record::Run(run) => {
-                    run.assets.iter().for_each(|build| self.turn(store, &entry, run.run, build, earlier));
+                    run.assets.iter().for_each(|build| self.turn(store, entry, run.run, build, earlier));
                     self.name_skipped(run, earlier);
                 }
                 // Someone has dealt with what they were told, so whatever stops the asset next is news.
                 Record::Review(review) => self.assets.get_mut(&review.asset).into_iter().for_each(Causes::clear),
                 _ => {}
             }
-            self.read = Some(number);
+            self.read = Some(entry.number);
         }
         self.trim();
         Ok(())
@@ -153,6 +163,7 @@ impl Incidents {
     pub fn raise(&mut self, subject: Subject, problems: Vec<String>, now: Instant) {
         let summary = match (&subject, problems.as_slice()) {
             (Subject::Project, _) => "the project has a mistake in it".to_owned(),
+            (Subject::Schedule, _) => "a scheduled run has gone on for over an hour, and holds up the next".to_owned(),
             (run, []) => format!("{run} was killed before it finished"),
             (run, _) => format!("{run} could not be carried out"),
         };
@@ -169,13 +180,26 @@ impl Incidents {
     }
 
     pub fn close(&mut self, is_over: impl Fn(&Subject) -> bool, now: Instant) {
-        for (subject, _) in self.others.extract_if(.., |(subject, _)| is_over(subject)) {
+        for (subject, _) in Vec::from_iter(self.others.extract_if(.., |(subject, _)| is_over(subject))) {
             let summary = match subject {
                 Subject::Project => "the mistake in the project has been put right".to_owned(),
+                Subject::Schedule => "scheduled runs end in time again".to_owned(),
                 run => format!("{run} has reached its end again"),
             };
-            self.waiting.push(Waiting::new(Event::Recovered, now, About::Other { summary, problems: vec![] }));
+            self.recover(summary, now);
         }
+    }
+
+    /// An asset that has left the project will never pass, and whoever was told of it is still waiting.
+    pub fn close_gone(&mut self, is_gone: impl Fn(&str) -> bool, now: Instant) {
+        let gone = Vec::from_iter(self.assets.extract_if(.., |name, _| is_gone(name)).map(|(name, _)| name));
+        if !gone.is_empty() {
+            self.recover(format!("the project no longer has {}", listed(&gone)), now);
+        }
+    }
+
+    fn recover(&mut self, summary: String, now: Instant) {
+        self.waiting.push(Waiting::new(Event::Recovered, now, About::Other { summary, problems: vec![] }));
         self.trim();
     }
 
@@ -194,6 +218,8 @@ impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Project => f.write_str("the project"),
+            Self::Refresh => f.write_str("a refresh"),
+            Self::Schedule => f.write_str("the schedule"),
             Self::Run(assets) => match assets.as_slice() {
                 [] => f.write_str("a run"),
                 [only] => write!(f, "a run of `{only}`"),
@@ -201,6 +227,12 @@ impl std::fmt::Display for Subject {
             },
         }
     }
+}
+
+/// The assets that failed, each with the run's number, if this is a run's own entry.
+fn failures(entry: &Entry) -> Vec<(u64, &String)> {
+    let Record::Run(Run { run, assets, .. }) = &entry.record else { return vec![] };
+    assets.iter().filter(|build| build.status == Status::Failed).map(|build| (*run, &build.name)).collect()
 }
 
 /// Whether some partition that is due has not been built.

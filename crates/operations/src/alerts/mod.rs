@@ -94,13 +94,13 @@ impl<'a> Alerts<'a> {
         self.change(|incidents| incidents.follow(store))?.map_err(io::Error::other)
     }
 
-    pub fn mark(&self, assets: &[String]) -> io::Result<Mark> {
+    pub fn mark(&self, subject: &Subject) -> io::Result<Mark> {
         // Nobody may see the mark before it is held.
         let _turn = self.turn()?;
         let name = format!("{MARK}{}-{}", std::process::id(), self.clock.now().0);
         let file = self.folder.open(&name)?;
         file.lock()?;
-        file.write_all_at(&serde_json::to_vec(assets)?, 0)?;
+        file.write_all_at(&serde_json::to_vec(subject)?, 0)?;
         Ok(Mark { path: self.folder.0.join(name), _lock: file })
     }
 
@@ -113,20 +113,26 @@ impl<'a> Alerts<'a> {
     /// The project has no mistake in it.
     pub fn loaded(&self, project: &Project) -> io::Result<()> {
         self.change(|incidents| {
-            incidents.assets.retain(|name, _| project.assets.contains_key(name));
+            incidents.close_gone(|name| !project.assets.contains_key(name), self.clock.now());
             incidents.close(|subject| *subject == Subject::Project, self.clock.now());
         })
     }
 
-    /// A run for which these assets were named has reached its end, whatever its gates said.
-    pub fn finished(&self, project: &Project, named: &[String], run: &Run) -> io::Result<()> {
+    /// The run that was `asked` for has reached its end, whatever its gates said.
+    pub fn finished(&self, project: &Project, asked: &Subject, run: &Run) -> io::Result<()> {
         let has_run = |name: &String| run.assets.iter().any(|build| build.name.eq_ignore_ascii_case(name));
         let is_over = |subject: &Subject| match subject {
-            Subject::Project => false,
+            _ if subject == asked => true,
+            Subject::Project | Subject::Refresh | Subject::Schedule => false,
             Subject::Run(assets) if assets.is_empty() => run.assets.len() == project.assets.len(),
-            Subject::Run(assets) => assets == named || assets.iter().all(has_run),
+            Subject::Run(assets) => assets.iter().all(has_run),
         };
         self.change(|incidents| incidents.close(is_over, self.clock.now()))
+    }
+
+    /// A scheduled run has ended without holding up the next.
+    pub fn on_time(&self) -> io::Result<()> {
+        self.change(|incidents| incidents.close(|subject| *subject == Subject::Schedule, self.clock.now()))
     }
 
     pub fn standing(&self) -> io::Result<Standing> {
@@ -157,8 +163,8 @@ impl<'a> Alerts<'a> {
             }
             if !excused.is_some_and(|process| folder::is_named(&path, &format!("{MARK}{process}-"))) {
                 let mut incidents = self.peek()?;
-                let assets = serde_json::from_reader(io::BufReader::new(file)).unwrap_or_default();
-                incidents.raise(Subject::Run(assets), vec![], self.clock.now());
+                let subject = serde_json::from_reader(io::BufReader::new(file)).unwrap_or(Subject::Run(vec![]));
+                incidents.raise(subject, vec![], self.clock.now());
                 self.folder.save(INCIDENTS, &incidents)?;
                 found = true;
             }
@@ -168,7 +174,7 @@ impl<'a> Alerts<'a> {
     }
 
     fn store(&self) -> tidegate_store::Result<Store> {
-        Store::open(Arc::new(Folder(folder::store_of(self.project))), &self.project.instance.name, self.clock.clone())
+        Store::open(Arc::new(Folder(self.project.store_folder())), &self.project.instance.name, self.clock.clone())
     }
 
     fn peek(&self) -> io::Result<Incidents> {

@@ -51,7 +51,11 @@ impl Automation {
             };
             let is_argument =
                 |(before, word): &(&String, &String)| !word.starts_with('-') && !OPTIONS.contains(&before.as_str());
-            let arguments = words[program..].iter().tuple_windows().filter(is_argument).map(|(_, word)| word.as_str());
+            let arguments = words[program..]
+                .iter()
+                .tuple_windows()
+                .filter(is_argument)
+                .map(|(_, word)| word.split('@').next().unwrap_or(word));
             let arguments = arguments.collect_vec();
             arguments
                 .strip_prefix(wanted)
@@ -73,9 +77,16 @@ impl Automation {
 /// Comments, the titles of steps and what is only printed are not commands.
 fn commands_in(line: &str) -> impl Iterator<Item = Vec<String>> {
     let code = line.split_whitespace().take_while(|word| !word.starts_with('#') && *word != "//").join(" ");
+    // What is printed may itself have a semicolon in it.
+    let code = match code.split_once("echo ") {
+        Some((before, rest)) => format!("{before}echo {}", rest.split(['"', '\'']).step_by(2).join("")),
+        None => code,
+    };
     let words = |command: &str| {
         command.split([' ', '"', '\'']).filter(|word| !word.is_empty()).map(str::to_owned).collect_vec()
     };
     let commands = code.split([';', '&', '|', '>', ',', '(', ')', '[', ']', '{', '}']).map(words).collect_vec();
-    commands.into_iter().filter(|words| !words.iter().any(|word| ["name:", "echo"].contains(&word.as_str())))
+    commands
+        .into_iter()
+        .filter(|words| !words.iter().any(|word| ["name:", "echo", "--help", "-h"].contains(&word.as_str())))
 }

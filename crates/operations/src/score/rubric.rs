@@ -125,7 +125,11 @@ fn has_bar(model: &Asset) -> Found {
         match observed.to_lowercase().as_str() {
             "auc" => is_floor && bound.is_none_or(|bound| bound > 0.5),
             "average_precision" | "precision" | "recall" | "r2" => is_floor && bound.is_none_or(|bound| bound > 0.0),
-            "log_loss" | "rmse" | "mae" => expected.starts_with(['<', 'b']),
+            "log_loss" => {
+                expected.starts_with('b')
+                    || expected.starts_with('<') && bound.is_none_or(|bound| bound < std::f64::consts::LN_2)
+            }
+            "rmse" | "mae" => expected.starts_with(['<', 'b']),
             _ => false,
         }
     };

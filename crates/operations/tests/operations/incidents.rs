@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tempfile::TempDir;
 use tidegate_core::{Cancel, Clock};
-use tidegate_operations::alerts::Alerts;
+use tidegate_operations::alerts::{Alerts, Subject};
 use tidegate_project::Project;
 use tidegate_store::{Build, Checked, Folder, Outcome, Record, Status, Store};
 
@@ -111,7 +111,7 @@ fn a_damaged_entry_does_not_silence_the_next() {
 #[test]
 fn a_mark_is_a_killed_run_only_once_nobody_holds_it() {
     let shop = Shop::new();
-    let (held, finished) = (shop.alerts().mark(&[]).unwrap(), shop.alerts().mark(&["a".to_owned()]).unwrap());
+    let [held, finished] = [Subject::Run(vec![]), Subject::Refresh].map(|run| shop.alerts().mark(&run).unwrap());
     finished.erase().unwrap();
     assert!(!shop.alerts().prepare().unwrap());
     drop(held);
@@ -121,4 +121,12 @@ fn a_mark_is_a_killed_run_only_once_nobody_holds_it() {
         shop.alerts().prepare().unwrap()
     }));
     assert_eq!(shop.sent(), ["failed"]);
+}
+
+#[test]
+fn a_schedule_that_is_held_up_is_told_once() {
+    let shop = Shop::new();
+    (0..2).for_each(|_| shop.alerts().raise(Subject::Schedule, &[]).unwrap());
+    (0..2).for_each(|_| shop.alerts().on_time().unwrap());
+    assert_eq!(shop.sent(), ["failed", "recovered"]);
 }

@@ -117,3 +117,10 @@ fn a_clock_set_back_a_little_repeats_nothing_and_one_set_back_far_is_believed() 
     assert_eq!(starts(&plan, &mut timetable, readings.map(at)), [at("2036-03-01T02:00")]);
     assert_eq!(starts(&plan, &mut timetable, ["2026-03-01T01:00", "2026-03-01T02:00"].map(at)).len(), 1);
 }
+
+#[test]
+fn a_run_holds_up_the_schedule_once_it_is_long_and_the_next_is_due() {
+    let is_held_up = |schedule, now| plan("UTC", schedule).is_held_up(at("2026-03-01T02:00"), at(now));
+    assert!(!is_held_up("* * * * *", "2026-03-01T02:59") && is_held_up("* * * * *", "2026-03-01T03:01"));
+    assert!(!is_held_up("0 2 * * *", "2026-03-02T01:59") && is_held_up("0 2 * * *", "2026-03-02T02:00"));
+}

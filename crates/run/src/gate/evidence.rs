@@ -58,7 +58,7 @@ impl Gate<'_> {
             return Ok(());
         }
         let stored = self.job.ledger()?;
-        let mut private = self.private | &stored.notes.private;
+        let mut private = &(self.private | &stored.notes.private) | &self.suspects;
         // A column that nobody expected could be a private one under a new name.
         let is_known = |name: &String| {
             stored.columns.iter().any(|column| column.name == *name) || self.job.asset.contract.facts(name).is_some()

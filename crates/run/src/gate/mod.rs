@@ -40,6 +40,8 @@ pub(crate) struct Gate<'a> {
     job: &'a Job<'a>,
     pub columns: &'a [Column],
     pub private: &'a BTreeSet<String>,
+    /// Other columns, in which a stopped batch may have private values.
+    suspects: BTreeSet<String>,
     pub lineage: crate::private::Lineage,
     /// Each batch's label and rows.
     judged: Vec<(String, Vec<Piece>)>,
@@ -72,6 +74,7 @@ impl<'a> Gate<'a> {
             job,
             columns,
             private,
+            suspects: BTreeSet::new(),
             lineage: ledger.notes.lineage.clone(),
             judged: Vec::new(),
             reviews,
@@ -102,9 +105,35 @@ impl<'a> Gate<'a> {
             let final_check = failed().find(|check| check.is_final).map(|check| check.name.clone());
             let failed = failed().map(|check| check.name.clone()).collect();
             self.stopped.push(Stopped { batch: batch.to_owned(), fingerprint, failed, final_check, parts });
+            self.suspect(&mut checks);
         }
         self.checks.extend(checks);
         passes
+    }
+
+    /// When a private column is not as it was, its values may be in another of its type that is at fault too.
+    fn suspect(&mut self, checks: &mut [Checked]) {
+        let is_odd = |prefix: String| {
+            checks.iter().any(|check| check.outcome != Outcome::Pass && check.name.starts_with(&prefix))
+        };
+        let (private, public): (Vec<&Column>, Vec<_>) =
+            self.columns.iter().partition(|column| self.private.contains(&column.name));
+        let moved = Vec::from_iter(private.into_iter().filter(|column| is_odd(format!("{}.drift", column.name))));
+        let is_suspect = |column: &&Column| {
+            moved.iter().any(|moved| moved.kind == column.kind) && is_odd(format!("{}.", column.name))
+        };
+        for Column { name, .. } in Vec::from_iter(public.into_iter().filter(is_suspect)) {
+            for check in checks.iter_mut().filter(|check| check.outcome != Outcome::Pass) {
+                check.example.take_if(|example| example.contains(&format!("{name}=")));
+                // A diagnosis may quote new values, but that of a swap names only the columns.
+                let is_swap = |said: &String| moved.iter().any(|moved| said.contains(&format!("`{}`", moved.name)));
+                if check.name == format!("{name}.drift") && !check.message.as_ref().is_some_and(is_swap) {
+                    check.message =
+                        Some(format!("`{name}` is not as usual, and may hold the values of `{}`", moved[0].name));
+                }
+            }
+            self.suspects.insert(name.clone());
+        }
     }
 
     fn is_new_normal(&self, batch: &str, fingerprint: Digest) -> bool {

@@ -87,8 +87,8 @@ function chart(holder, { steps, lines, band, guides, tick, fromZero, onHover }) 
     axes: [
       {
         ...axis,
-        size: 22,
-        gap: 4,
+        size: 26,
+        gap: 8,
         space: 64,
         grid: { show: false },
         incrs: [1, 2, 5, 10, 20, 50, 100, 200, 500],

@@ -65,7 +65,9 @@ export function Graph({ assets, stale, chosen, address, isLit }) {
   };
 
   const focus = nodes.get(chosen) ?? (!isDense && nodes.get(assets.find(({ state }) => state === "stopped")?.name));
-  return html`<${Viewport} drawing=${drawing} centre=${focus && { x: focus.x + size.width / 2, y: focus.y }}>
+  // A chosen asset's panel takes some of the room, and a small graph is fitted to what is left.
+  const room = !isDense && Boolean(chosen);
+  return html`<${Viewport} drawing=${drawing} room=${room} centre=${focus && { x: focus.x + size.width / 2, y: focus.y }}>
     ${lines(lineage ? "faded" : "", (edge) => !isMarked(edge))}${lineage && lines("marked", isMarked)}
     <div class=${isDense ? "nodes dense" : "nodes"} role="group" aria-label="Asset graph" onKeyDown=${step}>
       ${assets.map(node)}

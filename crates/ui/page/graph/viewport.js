@@ -4,8 +4,8 @@ import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 
 const [LEAST, READABLE, MOST] = [0.15, 0.8, 1.6];
 
-/** `drawing` has a `width` and a `height`. `centre` is a point of it to bring into view when it changes. */
-export function Viewport({ drawing, centre, children }) {
+/** `drawing` has a `width` and a `height`. `centre` is a point of it to bring into view when it or `room` changes. */
+export function Viewport({ drawing, centre, room, children }) {
   const [frame, anchor] = [useRef(), useRef()];
   const [zoom, setZoom] = useState(1);
   const fitting = () =>
@@ -25,12 +25,12 @@ export function Viewport({ drawing, centre, children }) {
     const { clientWidth, clientHeight } = frame.current;
     anchor.current = { x: 0, y: drawing.height / 2, ...centre, left: clientWidth / 2, top: clientHeight / 2 };
     setZoom(wanted);
-  }, [drawing]);
+  }, [drawing, room]);
 
   useLayoutEffect(() => {
     const { x, y, left, top } = anchor.current;
     frame.current.scrollTo(x * zoom - left, y * zoom - top);
-  }, [zoom, drawing]);
+  }, [zoom, drawing, room]);
 
   const wheel = (event) => {
     if (!event.ctrlKey && !event.metaKey) return;

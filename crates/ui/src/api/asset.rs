@@ -40,7 +40,10 @@ pub(super) fn one(Request { view, name, site, .. }: &Request) -> Result<Value> {
         columns => columns.iter().map(column).collect(),
     };
     let latest = view.index.latest(&view.store)?.remove(name).unwrap_or_default();
+    let mut said = Build { name: name.clone(), notices: latest.remarks.clone(), ..Build::default() };
+    Private::of(&view.project, &view.store, [name.as_str()])?.conceal(&mut said);
     Ok(json!({
+        "notices": said.notices,
         "asset": describe(view, name, &latest)?,
         "file": asset.map(|asset| &asset.file),
         "description": redacted(asset.and_then(|asset| asset.description.as_ref())),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tidegate_store::{Outcome, Status};
@@ -44,6 +43,7 @@ pub(super) fn pulse(Request { view, site, .. }: &Request) -> Result<Value> {
         "problems": view.problems,
         "runs": store.runs(),
         "going": going,
+        "indexing": view.index.backlog(),
     }))
 }
 
@@ -59,7 +59,7 @@ pub(super) fn stale(Request { view, site, .. }: &Request) -> Result<Value> {
 pub(super) fn all(Request { view, .. }: &Request) -> Result<Value> {
     let (latest, never) = (view.index.latest(&view.store)?, Latest::default());
     let describe = |name: &String| describe(view, name, latest.get(name).unwrap_or(&never));
-    let assets: Vec<Value> = view.names().par_iter().map(describe).collect::<Result<_>>()?;
+    let assets: Vec<Value> = view.names().iter().map(describe).collect::<Result<_>>()?;
     let last = view.index.runs(&view.store, u64::MAX, false, 1)?.pop();
     Ok(json!({"assets": assets, "last": last}))
 }
@@ -73,7 +73,7 @@ pub(super) fn describe(view: &View, name: &str, latest: &Latest) -> Result<Value
         _ if head.stopped => State::Decided,
         Status::Skipped => State::Skipped,
         _ if head.version == 0 => State::New,
-        _ if latest.notices > 0 => State::Notice,
+        _ if latest.notices > 0 || !latest.remarks.is_empty() => State::Notice,
         _ => State::Published,
     };
     let mut failed = Vec::new();

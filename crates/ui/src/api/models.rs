@@ -1,6 +1,5 @@
 //! The models, and every version of one.
 
-use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_project::Problem;
 use tidegate_run::{Listed, versions};
@@ -21,7 +20,7 @@ pub(super) fn all(Request { view, .. }: &Request) -> Result<Value> {
             (view.store.head(&name), describe(view, &name, &latest.get(&name).cloned().unwrap_or_default())?);
         Ok(json!({"asset": asset, "metrics": head.metrics, "spread": head.spread}))
     };
-    Ok(Value::Array(view.names().into_par_iter().filter(is_model).map(model).collect::<Result<_>>()?))
+    Ok(Value::Array(view.names().into_iter().filter(is_model).map(model).collect::<Result<_>>()?))
 }
 
 /// `shown` is the version that was asked for, by default the champion, with all that it was made from.

@@ -40,6 +40,8 @@ pub(crate) struct Latest {
     pub published: Option<Instant>,
     /// How many checks its last gate found unusual.
     pub notices: usize,
+    /// The notices of its last turn, such as that a model is served unlike it was trained.
+    pub remarks: Vec<String>,
 }
 
 impl Summary {
@@ -63,11 +65,16 @@ impl Folded {
             (summary.started, summary.as_of, summary.seconds) = (whole.started, whole.as_of, Some(whole.seconds));
         }
         for build in builds {
+            let latest = self.latest.entry(build.name.clone()).or_default();
+            // One that failed after it had published is recorded twice.
+            if latest.run == run {
+                summary.counts.entry(latest.status).and_modify(|count| *count -= 1);
+            }
             *summary.counts.entry(build.status).or_default() += 1;
             if matches!(build.status, Status::Stopped | Status::Failed) && summary.trouble.len() < NAMED {
                 summary.trouble.push(build.name.clone());
             }
-            self.latest.entry(build.name.clone()).or_default().add(run, entry, build);
+            latest.add(run, entry, build);
         }
         self.runs.push(summary);
     }
@@ -80,6 +87,7 @@ impl Latest {
         }
         (self.run, self.status) = (run, build.status);
         self.why.clone_from(build.error.as_ref().unwrap_or(&build.why));
+        self.remarks.clone_from(&build.notices);
         if entry.update.as_ref().is_some_and(|update| update.new_version) {
             self.published = Some(entry.at);
         }

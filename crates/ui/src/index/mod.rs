@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
-use tidegate_core::{Cancel, Instant};
+use tidegate_core::Instant;
 use tidegate_store::{Build, Record, Review, Status, Store};
 
 use self::fold::Folded;
@@ -20,7 +21,7 @@ use crate::error::{Error, Result};
 mod fold;
 
 /// The number changes with what is stored, so that an index from another release is never read.
-const FILE: &str = "index/records-1.sqlite";
+const FILE: &str = "index/records-2.sqlite";
 
 /// A turn is an entry's number, or else a copy of the few bytes that it takes up in its run's large entry.
 const TABLES: &str = "
@@ -36,8 +37,15 @@ const TABLES: &str = "
 /// Entries to a transaction.
 const CHUNK: u64 = 16_384;
 
+/// For another process that is indexing. To give up on it is to delete its work.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+
+/// It must not be asked from Rayon's threads: whoever has its lock may be waiting for those.
 #[derive(Default)]
-pub(crate) struct Index(Mutex<Option<Opened>>);
+pub(crate) struct Index {
+    opened: Mutex<Option<Opened>>,
+    left: AtomicU64,
+}
 
 struct Opened {
     connection: Connection,
@@ -56,8 +64,13 @@ pub(crate) struct Turn {
 }
 
 impl Index {
-    pub fn catch_up(&self, store: &Store, cancel: &Cancel, behind: &dyn Fn(u64)) -> Result<()> {
-        self.with(store, |opened| opened.catch_up(store, cancel, behind))
+    pub fn catch_up(&self, store: &Store) -> Result<()> {
+        self.with(store, |_| Ok(()))
+    }
+
+    /// How many entries it has yet to read, while they are enough to keep a screen waiting. This never waits.
+    pub fn backlog(&self) -> Option<u64> {
+        Some(self.left.load(Relaxed)).filter(|left| *left > CHUNK)
     }
 
     pub fn latest(&self, store: &Store) -> Result<BTreeMap<String, Latest>> {
@@ -127,14 +140,13 @@ impl Index {
         read: impl Fn(&rusqlite::Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         self.with(store, |opened| {
-            opened.catch_up(store, &Cancel::default(), &|_| ())?;
             Ok(opened.connection.prepare(sql)?.query_map(values, &read)?.collect::<rusqlite::Result<_>>()?)
         })
     }
 
-    /// Tries the index that there is, then a new one, and then one in memory.
+    /// Tries the index that there is, then a new one, and then one in memory. `work` finds it up to date.
     fn with<T>(&self, store: &Store, work: impl Fn(&mut Opened) -> Result<T>) -> Result<T> {
-        let (mut kept, path) = (self.0.lock(), store.locate(FILE));
+        let (mut kept, path) = (self.opened.lock(), store.locate(FILE));
         // Looking at an instance that has never run must not bring its folder into being.
         if store.last_entry() == 0 {
             return work(&mut Opened::new(None)?);
@@ -142,7 +154,8 @@ impl Index {
         let mut attempt = |file: Option<&Path>| {
             let still_there = kept.take().filter(|opened| opened.file.as_ref().is_none_or(|file| file.exists()));
             let mut opened = still_there.map_or_else(|| Opened::new(file), Ok)?;
-            let outcome = work(&mut opened);
+            let outcome = opened.catch_up(store, &self.left).and_then(|()| work(&mut opened));
+            self.left.store(0, Relaxed);
             *kept = (!is_its_fault(&outcome)).then_some(opened);
             outcome
         };
@@ -166,17 +179,17 @@ impl Opened {
         // If the folder cannot be made, opening the file says so.
         file.and_then(Path::parent).map(std::fs::create_dir);
         let connection = file.map_or_else(Connection::open_in_memory, Connection::open)?;
+        connection.busy_timeout(PATIENCE)?;
         connection.execute_batch(TABLES)?;
         Ok(Self { connection, file: file.map(Path::to_owned), reached: 0 })
     }
 
-    fn catch_up(&mut self, store: &Store, cancel: &Cancel, behind: &dyn Fn(u64)) -> Result<()> {
+    fn catch_up(&mut self, store: &Store, left: &AtomicU64) -> Result<()> {
         if self.reached < store.last_entry() {
             self.reached = reached(&self.connection, store)?;
-            behind(store.last_entry().saturating_sub(self.reached));
         }
         while self.reached < store.last_entry() {
-            cancel.check().map_err(tidegate_run::Error::from)?;
+            left.store(store.last_entry() - self.reached, Relaxed);
             let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have moved it on meanwhile.
             let done = reached(&change, store)?;
@@ -206,7 +219,8 @@ fn add(change: &Connection, store: &Store, numbers: std::ops::Range<u64>) -> Res
         latest: latest.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default(),
         runs: Vec::from_iter(run.as_deref().map(serde_json::from_str).transpose()?),
     };
-    let mut add_turn = change.prepare("replace into turns values (?, ?, ?, ?, ?, ?)")?;
+    let mut add_turn = change
+        .prepare("insert into turns values (?, ?, ?, ?, ?, ?) on conflict do update set build = excluded.build")?;
     let mut mark = None;
     for part in Vec::from_iter(numbers).chunks(512) {
         for entry in part.par_iter().map(|number| store.entry(*number)).collect::<Result<Vec<_>, _>>()? {

@@ -20,7 +20,7 @@ export function Asset({ section, name, tab, query }) {
 }
 
 function Shown({ section, about, tab, query }) {
-  const { asset, file, description, fingerprint } = about;
+  const { asset, file, description, fingerprint, notices } = about;
   const { name, kind, state, version, rows, champion, published, run, why } = asset;
   const tabs = [
     (state === "stopped" || state === "decided" || asset.waiting > 0 || tab === "stop") && [
@@ -61,6 +61,7 @@ function Shown({ section, about, tab, query }) {
       html`<div class="callout failed"><b>It failed in <${RunLink} run=${run} />.</b><pre>${why}</pre></div>`}
     ${state === "skipped" &&
       html`<div class="callout">It was skipped in <${RunLink} run=${run} />: <${Sentence} text=${why} />.</div>`}
+    ${notices.map((notice) => html`<div class="callout notice"><${Sentence} text=${capital(notice)} /></div>`)}
     <nav class="tabs" aria-label="Sides of the asset">${tabs.map(heading)}</nav>
     <${Tab} about=${about} name=${name} query=${query} />
   `;

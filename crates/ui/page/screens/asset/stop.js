@@ -36,7 +36,7 @@ export function Stop({ name, about: { asset, columns }, query }) {
       <${Card} title=${batches.length > 1 ? choose : batch.batch} note=${note}>
         <${Findings} checks=${[...failed, ...batch.checks.filter((check) => !failed.includes(check))]} />
       <//>
-      <${Decision} key=${batch.fingerprint} asset=${asset} batch=${batch} batches=${batches} />
+      <${Decision} key=${batch.batch + batch.fingerprint} asset=${asset} batch=${batch} batches=${batches} />
       ${batch.compared &&
         html`<${Compared} compared=${batch.compared} hidden=${stop.private} keys=${keys} blamed=${blamed} />`}
       ${asset.is_table &&
