@@ -7,6 +7,7 @@ mod distinct;
 mod fold;
 mod lists;
 mod ordered;
+mod overall;
 mod quantile;
 
 use std::sync::Arc;
@@ -151,6 +152,13 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        match self.collects() && !call.is_distinct {
+            true => Ok(Box::new(overall::Overall::new(share(&call)?, call.return_type()))),
+            false => self.create_sliding_accumulator(call),
+        }
+    }
+
+    fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let inner = self.folding(&call)?;
         Ok(if call.is_distinct { Box::new(Distinct::new(inner, call.expr_fields[0].data_type())?) } else { inner })
     }

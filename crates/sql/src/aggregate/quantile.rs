@@ -40,18 +40,24 @@ fn encode(groups: Vec<Vec<f64>>) -> Result<ArrayRef> {
     lists(Arc::new(Float64Array::from(values)), lengths)
 }
 
-fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
-    let place = share * values.len().checked_sub(1)? as f64;
+/// The value at this place in their order, which must be within them.
+pub(super) fn at_place(values: &mut [f64], place: f64) -> f64 {
     let (_, low, above) = values.select_nth_unstable_by(place as usize, f64::total_cmp);
     let high =
         (place.fract() > 0.0).then(|| above.iter().copied().fold(f64::INFINITY, f64::min)).filter(|high| high != low);
-    Some(high.map_or(*low, |high| {
-        if place.fract() == 0.5 { low.midpoint(high) } else { *low + (high - *low) * place.fract() }
-    }))
+    high.map_or(
+        *low,
+        |high| if place.fract() == 0.5 { low.midpoint(high) } else { *low + (high - *low) * place.fract() },
+    )
 }
 
 fn finish(groups: &mut [Vec<f64>], share: f64, output: &DataType) -> Result<ArrayRef> {
-    let values: Float64Array = groups.iter_mut().map(|values| quantile(values, share)).collect();
+    let quantile =
+        |values: &mut Vec<f64>| values.len().checked_sub(1).map(|last| at_place(values, share * last as f64));
+    in_type(groups.iter_mut().map(quantile).collect(), output)
+}
+
+pub(super) fn in_type(values: Float64Array, output: &DataType) -> Result<ArrayRef> {
     Ok(match output {
         DataType::Float64 => Arc::new(values),
         _ => cast(&values.unary::<_, Int64Type>(|value| value as i64), output)?,
