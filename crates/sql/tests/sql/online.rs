@@ -145,6 +145,7 @@ impl World {
             _ => {
                 let group = *GROUPS.choose(random).unwrap();
                 define(&self.site, random, group);
+                self.site.run();
                 self.features = open(&self.site);
             }
         }

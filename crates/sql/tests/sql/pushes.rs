@@ -242,13 +242,14 @@ fn a_run_that_fails_at_any_write_loses_and_repeats_no_push() {
 #[test]
 fn a_batch_that_stops_the_gate_can_be_accepted_or_rejected_while_more_arrive() {
     let (site, features) = started("checks: [{expect: amount < 100, tolerate: 0.1}]");
-    push(&features, json!({"amount": 500})).unwrap();
+    // Fewer would pass for chance.
+    (1..=11).for_each(|seq| assert!(push(&features, json!({"amount": 500, "seq": seq})).is_ok()));
     assert_eq!(site.try_run().unwrap().status, RunStatus::Stopped);
     push(&features, json!({"id": 4, "ts": "2026-05-01T10:20:00Z"})).unwrap();
     assert_eq!(look(&features), Ok((500.0, 4)));
 
     let accepting = site.copy(|_| true);
-    assert_eq!(decide(&accepting, Decision::Accepted, &[]), ["pushed rows 1-1"]);
+    assert_eq!(decide(&accepting, Decision::Accepted, &[]), ["pushed rows 1-11"]);
     assert_eq!((accepting.run().assets[0].rows, look(&open(&accepting))), (Some(4), Ok((500.0, 4))));
 
     let rejected = decide(&site, Decision::Rejected, &[]);
