@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -53,8 +54,17 @@ impl Store {
         Ok(read.range(after + 1..).map(|(number, erasure)| (*number, erasure.clone())).collect())
     }
 
+    /// The file that the next erasure will be. A server that finds it there knows that it is behind.
+    pub fn next_erasure(&self) -> Result<PathBuf> {
+        Ok(self.root.locate(&self.next_path()?))
+    }
+
+    fn next_path(&self) -> Result<String> {
+        Ok(path(self.erasures(0)?.keys().last().map_or(1, |last| last + 1)))
+    }
+
     pub fn add_erasure(&self, erasure: &Erasure) -> Result<()> {
-        let path = path(self.erasures(0)?.keys().last().map_or(1, |last| last + 1));
+        let path = self.next_path()?;
         self.root.create(&path, &journal::encode(erasure)).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => Error::Conflict,
             _ => Error::io("write", &path)(error),

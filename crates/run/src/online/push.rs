@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tidegate_core::words::{excerpt, quoted};
 use tidegate_core::{Column, Zone, schema_of};
 use tidegate_online::{Header, Update};
-use tidegate_project::{Asset, Contract, Env, NewColumns};
+use tidegate_project::{Asset, Contract, Env, NewColumns, Project};
 use tidegate_store::Store;
 
 use super::backdating::{Told, judge};
@@ -39,7 +39,9 @@ pub(super) struct Source {
     columns: Vec<Column>,
     contract: Contract,
     inlet: Inlet,
+    next_erasure: PathBuf,
     erased: Marked,
+    project: Project,
     pub log: Log,
     /// The rows that its table has had are numbered below this.
     consumed: u64,
@@ -65,6 +67,8 @@ impl Source {
             columns: ledger.columns.clone(),
             contract: asset.contract.clone(),
             inlet: Inlet::new(runner, asset, &ledger.columns)?,
+            next_erasure: runner.store.next_erasure()?,
+            project: runner.project.clone(),
             erased: Marked::load(runner.project, runner.store, &asset.name)?,
             log: Log::new(runner.store, &asset.name),
             consumed: consumed(&ledger),
@@ -125,10 +129,14 @@ impl Source {
                 None => batches.push(&push.batch),
             }
         }
-        if batches.is_empty() {
+        let mut batch = concat_batches(&schema_of(&self.columns), batches)?;
+        // An erasure that has begun since this server last looked may already have been through the log.
+        if self.next_erasure.exists() {
+            batch = Marked::load(&self.project, store, &self.name)?.without(&batch)?.unwrap_or(batch);
+        }
+        if batch.num_rows() == 0 {
             return Ok(());
         }
-        let batch = concat_batches(&schema_of(&self.columns), batches)?;
         let rows = self.log.append(&batch, headers.iter().map(|header| header.pushed).fold(self.consumed, u64::max))?;
         for ((group, route), before) in groups.iter().zip(headers) {
             let records = match before.pushed == rows.start {
