@@ -121,6 +121,17 @@ pub(crate) fn decide(wanted: &Basis, head: &Head, as_of: Instant) -> Vec<Reason>
         .collect()
 }
 
+/// What the asset's own files say of it, whatever its inputs and the time are.
+pub(crate) fn defined(project: &Project, asset: &Asset) -> Basis {
+    wanted(project, asset, &|_| Default::default(), None, Instant::default())
+}
+
+/// Whether its code, settings or variables differ from those that it was built with.
+pub(crate) fn is_edited(project: &Project, asset: &Asset, head: &Head) -> bool {
+    let (now, built) = (defined(project, asset), &head.basis);
+    (now.code, now.settings, &now.variables) != (built.code, built.settings, &built.variables)
+}
+
 /// Identifies a check together with all that its verdict on a given table depends on.
 pub(crate) fn proof(project: &Project, asset: &Asset, check: &Check, heads: Heads, as_of: Instant) -> Digest {
     let sql = check.test.sql().into_iter().flat_map(|sql| sql.variables.keys().cloned()).collect();

@@ -98,7 +98,7 @@ pub fn trace(project: &Project, store: &Store, name: &str) -> Result<Traced> {
     }
     let name = column.map_or(asset.name.clone(), |column| format!("{}.{column}", asset.name));
     let mut models = Vec::new();
-    for model in store.assets().iter().filter(|model| store.head(model).champion.is_some()) {
+    for model in &store.models() {
         let learned = |card: &crate::Card| {
             if column.is_some() {
                 card.made_from.contains(&name)

@@ -64,7 +64,7 @@ impl Runner<'_> {
         let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
         let live = Live::new(self.store, self.observer, command, started, assets);
-        let watched = &Runner { observer: &live, cancel: self.cancel.clone(), ..*self };
+        let watched = &Runner { observer: &live, ..self.clone() };
         let plan = Plan { sources, backfill, bindings, run };
         let turn = |asset, upstream: Vec<&Build>| {
             let skipped = |why| {

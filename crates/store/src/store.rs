@@ -177,6 +177,12 @@ impl Store {
         self.view.lock().state.heads.keys().cloned().collect()
     }
 
+    /// The assets that have a champion.
+    pub fn models(&self) -> Vec<String> {
+        let heads = &self.view.lock().state.heads;
+        heads.iter().filter(|(_, head)| head.champion.is_some()).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn ledger(&self, asset: &str) -> Result<Arc<Ledger>> {
         if let Some((ledger, _)) = self.view.lock().ledgers.get(asset) {
             return Ok(ledger.clone());

@@ -91,10 +91,16 @@ pub fn leased(project: &Project, name: &str, command: &str) -> Result<Workspace>
 
 /// Lets each instance that this one is `from` take its sources, if it never has, so that `mini` can be run first.
 pub fn start_lenders(global: &Global, project: &Project, as_of: Option<Instant>) -> Result<()> {
+    if project.instance.from.is_none() {
+        return Ok(());
+    }
+    let own = Workspace::look(project.clone())?.store;
+    // An instance that already has sources must not be moved to others unasked.
+    if own.last_entry() > 0 {
+        return Ok(());
+    }
     for lender in Vec::from_iter(project.descent().skip(1)).into_iter().rev() {
-        let own = Workspace::look(project.clone())?.store;
-        // An instance that already has sources must not be moved to others unasked.
-        if own.last_entry() > 0 || !is_unstarted(lender, &own.sibling(&lender.name)?) {
+        if !is_unstarted(lender, &own.sibling(&lender.name)?) {
             continue;
         }
         let workspace = Workspace::write(global.on(&lender.name).project(Needs::Assets, &project.env)?, "refresh")?;

@@ -65,7 +65,7 @@ fn list(workspace: &Workspace, name: Option<&str>) -> Result<Vec<Listed>> {
         Some(name) => vec![
             workspace.runner(None, &()).show_model(&ModelName { name: name.to_lowercase(), version: None }, None)?.name,
         ],
-        None => store.assets().into_iter().filter(|name| store.head(name).champion.is_some()).collect(),
+        None => store.models(),
     };
     Ok(names.iter().map(|name| versions(store, name)).flatten_ok().try_collect::<_, _, tidegate_run::Error>()?)
 }

@@ -39,9 +39,7 @@ pub(crate) const ERASED: &str = "erased";
 const FOREVER: Duration = Duration::days(365 * 1000);
 
 pub enum Finished {
-    /// Nothing was left to do.
-    Already,
-    Now,
+    Done,
     /// This run could not compute every table again, so the person is still in some.
     Blocked(Box<Run>),
 }
@@ -69,7 +67,7 @@ pub(crate) fn start_clean(store: &Store) -> Result<()> {
 pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
     let Runner { project, store, .. } = runner;
     let erasures = store.erasures(store.erased())?;
-    let Some(last) = erasures.keys().last() else { return Ok(Finished::Already) };
+    let Some(last) = erasures.keys().last() else { return Ok(Finished::Done) };
     let search = Search::new(runner, marks::of_erasures(project, &erasures))?;
     let (reached, rewriter) =
         (derived::reached(store, &search)?, Rewriter { runner, rewritten, texts: search.texts() });
@@ -100,7 +98,7 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
     sources(false)?;
     upkeep::collect(store, FOREVER, false)?;
     store.record(Record::Erased(*last))?;
-    Ok(Finished::Now)
+    Ok(Finished::Done)
 }
 
 /// Computes the published tables again at the last run's time, with no new data let in and no model trained.
@@ -137,7 +135,7 @@ fn each_log(
     keep: impl Fn(arrow::buffer::BooleanBuffer) -> arrow::buffer::BooleanBuffer,
 ) -> Result<()> {
     let store = runner.store;
-    for model in store.assets().iter().filter(|asset| store.head(asset).champion.is_some()) {
+    for model in &store.models() {
         for table in store.head(model).basis.inputs.keys() {
             let copies = Copies::in_log(runner, search, table)?;
             served::retain_rows(store, model, &|batch: &RecordBatch| {

@@ -108,7 +108,7 @@ impl Plan {
                 rows: rows(true),
                 other_rows: rows(false),
                 rebuilt: asset.is_some(),
-                edited: asset.is_some_and(|asset| crate::instance::is_edited(project, asset, &store.head(name))),
+                edited: asset.is_some_and(|asset| crate::decide::is_edited(project, asset, &store.head(name))),
                 loses_versions: files.iter().any(|(_, rows)| rows.is_none()),
             });
         };
@@ -124,7 +124,7 @@ impl Plan {
             }
         }
         let mut models = Vec::new();
-        for model in store.assets().iter().filter(|asset| store.head(asset).champion.is_some()) {
+        for model in &store.models() {
             for listed in versions(store, model)? {
                 let table = &listed.card.data[0];
                 let then = store.past(&table.asset, Moment::Version(table.version))?;

@@ -14,7 +14,7 @@ use tidegate_project::{Asset, Instance, Problem, Project};
 use tidegate_store::{Basis, Build, Frozen, Head, Record, Status, Store, Taken};
 
 pub(crate) use self::borrow::Lender;
-use crate::decide::{Reason, wanted};
+use crate::decide::{Reason, defined, is_edited};
 use crate::{Result, Runner};
 
 pub(crate) enum Sources<'a> {
@@ -153,7 +153,10 @@ impl<'a> Sources<'a> {
 
     /// Says so if the source's rows are not those that the project's files would now load.
     pub fn notice(&self, project: &Project, source: &Asset, head: &Head) -> Option<String> {
-        (source.reads_outside() && !matches!(self, Self::Loaded) && is_edited(project, source, head)).then(|| {
+        (source.reads_outside()
+            && !matches!(self, Self::Loaded)
+            && (is_edited(project, source, head) || is_redefined(project, source, head)))
+        .then(|| {
             let loader = &project.descent().last().unwrap_or(&project.instance).name;
             format!("these rows are as `{loader}` loaded them, with other settings or variables than today's")
         })
@@ -165,16 +168,8 @@ fn settings(instance: &Instance) -> Digest {
     Digest::of(&(&instance.sample, &instance.until, instance.limit))
 }
 
-fn definition(project: &Project, source: &Asset) -> Basis {
-    wanted(project, source, &|_| Default::default(), None, Instant::default())
-}
-
-pub(crate) fn is_edited(project: &Project, asset: &Asset, head: &Head) -> bool {
-    is_redefined(project, asset, head) || definition(project, asset).variables != head.basis.variables
-}
-
 fn is_redefined(project: &Project, source: &Asset, head: &Head) -> bool {
-    let now = definition(project, source);
+    let now = defined(project, source);
     (now.code, now.settings, now.place) != (head.basis.code, head.basis.settings, head.basis.place)
 }
 

@@ -40,9 +40,8 @@ struct Value {
 
 /// The groups that champions need and the project no longer has.
 pub(crate) fn retired(runner: &Runner) -> BTreeMap<String, Definition> {
-    let has_champion = |name: &String| runner.store.head(name).champion.is_some();
     // A champion that cannot be read is not served either, and the server says why.
-    let champions = runner.store.assets().into_iter().filter(has_champion);
+    let champions = runner.store.models().into_iter();
     let champions = champions.flat_map(|name| Version::load(runner.store, &name, None));
     let definitions = champions.flat_map(|version| version.method.assembly.lookups).map(|lookup| lookup.definition);
     definitions.filter(|its| its.today(runner).is_none()).map(|its| (its.retired_name(), its)).collect()
@@ -53,7 +52,7 @@ pub(crate) fn retired(runner: &Runner) -> BTreeMap<String, Definition> {
 pub(crate) fn as_built(runner: &Runner) -> Option<Project> {
     let mut built: Option<Project> = None;
     for asset in runner.project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_))) {
-        if !crate::instance::is_edited(runner.project, asset, &runner.store.head(&asset.name)) {
+        if !crate::decide::is_edited(runner.project, asset, &runner.store.head(&asset.name)) {
             continue;
         }
         let restore = || {

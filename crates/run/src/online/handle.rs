@@ -46,7 +46,7 @@ impl Features {
         let _turn = (!is_empty).then(|| lock(&runner.store.locate(LOCK))).transpose()?;
         // An older view would undo what a run has written while this waited.
         let store = runner.store.sibling(runner.store.instance())?;
-        let runner = &Runner { store: &store, as_of: last_as_of(&store)?, cancel: runner.cancel.clone(), ..*runner };
+        let runner = &Runner { store: &store, as_of: last_as_of(&store)?, ..runner.clone() };
         let built = serves.then(|| crate::model::as_built(runner)).flatten();
         let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
         let (project, place) = (runner.project, place(runner)?);

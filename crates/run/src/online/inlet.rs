@@ -33,7 +33,7 @@ pub(super) struct Kept {
 impl Inlet {
     pub fn new(runner: &Runner, asset: &Asset, columns: &[Column]) -> Result<Self> {
         let engine = &Present { engine: runner.engine.shared(), clock: runner.store.clock() };
-        let (runner, basis) = (Runner { engine, cancel: runner.cancel.clone(), ..*runner }, Basis::default());
+        let (runner, basis) = (Runner { engine, ..runner.clone() }, Basis::default());
         let bindings = runner.bindings();
         let job = runner.job(asset, &bindings, &basis, &[], 0);
         let drops = job.drop_rules(&asset.loading.drop, columns, &bindings)?;

@@ -77,8 +77,7 @@ pub(super) fn path<'a>(runner: &Runner<'a>, group: &FeatureGroup) -> Option<Vec<
 
 /// Whether it was built with other code, settings or variables than it has now.
 pub(super) fn is_edited(runner: &Runner, asset: &Asset) -> bool {
-    let (built, now) = (&runner.store.head(&asset.name).basis, basis(runner, asset));
-    (&built.code, &built.settings, &built.variables) != (&now.code, &now.settings, &now.variables)
+    crate::decide::is_edited(runner.project, asset, &runner.store.head(&asset.name))
 }
 
 pub(super) fn basis(runner: &Runner, asset: &Asset) -> Basis {

@@ -46,8 +46,7 @@ pub(super) fn groups<'a>(runner: &Runner<'a>) -> Vec<Wanted<'a>> {
 /// Brings up to date a group that only a champion still needs. Runs leave that to the server, and only spare its store.
 pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Place) -> Result<Group> {
     let (project, name) = retired.restored(runner.project)?;
-    let (runner, asset) =
-        (&Runner { project: &project, cancel: runner.cancel.clone(), ..*runner }, project.asset(&name)?);
+    let (runner, asset) = (&Runner { project: &project, ..runner.clone() }, project.asset(&name)?);
     let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
     let group = Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)?;
     Ok(Group { stops_backdating: false, ..group })

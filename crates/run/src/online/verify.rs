@@ -70,7 +70,7 @@ pub fn verify(runner: &Runner, names: &[String], most_keys: usize) -> Result<Vec
         let features = Features::inspect(runner)?;
         let names = names.iter().map(|name| Ok(features.group(name)?.name.clone())).collect::<Result<Vec<_>>>()?;
         let (store, mut all) = (&features.store, Vec::new());
-        let runner = &Runner { store, as_of: last_as_of(store)?, cancel: runner.cancel.clone(), ..*runner };
+        let runner = &Runner { store, as_of: last_as_of(store)?, ..runner.clone() };
         for wanted in groups(runner).iter().filter(|wanted| names.is_empty() || names.contains(&wanted.asset.name)) {
             match compare(runner, wanted, features.group(&wanted.asset.name)?, most_keys)? {
                 Some(verified) => all.push(verified),

@@ -54,7 +54,7 @@ pub enum Unanswered {
 impl Champion {
     /// The models that have one.
     pub fn names(store: &Store) -> Vec<String> {
-        store.assets().into_iter().filter(|name| store.head(name).champion.is_some()).collect()
+        store.models()
     }
 
     /// It looks features up in the [`Features`] of the same project. `before` is what has served this model until now.
