@@ -1,0 +1,1 @@
+//! Runs SQL on a Ballista cluster, and starts the processes of one.
