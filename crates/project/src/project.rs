@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use tidegate_core::words::{quoted, suggest};
-use tidegate_core::{Column, Digest, Duration, Zone};
+use tidegate_core::{Column, Digest, Duration, Memory, Zone};
 
 use crate::asset_file::Surroundings;
 use crate::graph::{self, RUN_VARIABLES, SLICE_VARIABLES};
@@ -34,6 +34,7 @@ pub struct Project {
     pub zone: Zone,
     pub vars: Vars,
     pub retain: Duration,
+    pub memory: Memory,
     /// None if it is not set. The store is then embedded, and kept only once it has been used.
     pub online: Option<crate::Online>,
     pub schedule: crate::Scheduled,
@@ -117,6 +118,7 @@ impl Project {
             zone: Zone::UTC,
             vars: Vars::new(),
             retain,
+            memory: Memory::default(),
             online: None,
             schedule: None,
             alerts: Vec::new(),
@@ -130,13 +132,14 @@ impl Project {
     fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
         // A variable that only another instance uses need not be set.
         let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
-        let later = ["store", "memory", "engine"];
-        let fields =
-            node.fields(&["name", "timezone", "vars", "retain", "online", "schedule", "alerts", "instances"], &later)?;
+        let known = ["name", "timezone", "vars", "retain", "memory", "online", "schedule", "alerts", "instances"];
+        let fields = node.fields(&known, &["store", "engine"])?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
         project.retain = fields.read("retain", |node| node.in_use(&env)?.parsed())?.unwrap_or(project.retain);
+        let limit = fields.read("memory", |node| node.in_use(&env)?.parsed())?;
+        project.memory = Memory::new(limit, project.store_folder().join(".scratch"));
         if let Some(all) = fields.read("instances", |node| Instance::read_all(node, project.zone))? {
             project.instances = all;
         }
