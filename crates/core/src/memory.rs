@@ -65,6 +65,12 @@ impl Memory {
         Room { memory: self.clone(), bytes: given(before) }
     }
 
+    /// The complaint of work that cannot be cut into parts. `what` would take `bytes` at the least.
+    pub fn too_small(&self, what: &str, bytes: usize) -> String {
+        let (needed, limit) = (Size(bytes.saturating_mul(2)), self.limit());
+        format!("{what} must be held whole, which takes a `memory` of {needed} or more; it is {limit}")
+    }
+
     pub fn scratch(&self) -> io::Result<&Path> {
         fs::create_dir_all(&self.scratch)?;
         Ok(&self.scratch)
@@ -72,7 +78,9 @@ impl Memory {
 
     /// A file with no name, so that neither a crash nor an erasure leaves rows behind in it.
     pub fn spill_file(&self) -> io::Result<File> {
-        tempfile::tempfile_in(self.scratch()?)
+        self.scratch().and_then(tempfile::tempfile_in).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot spill to {}: {error}", self.scratch.display()))
+        })
     }
 }
 
