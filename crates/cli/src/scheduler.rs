@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use itertools::Itertools;
-use rustix::process::{Pid, Signal, kill_process};
 use tidegate_core::words::counted;
 use tidegate_core::{Cancel, Clock, Digest, Duration, Instant, Zone};
 use tidegate_operations::alerts::{Alerts, Subject};
@@ -96,7 +95,7 @@ impl<'a> Scheduler<'a> {
         }
         if let Some(Running { child, .. }) = &mut self.running {
             // A run gives up within seconds of this. It can only fail if the run has ended already.
-            kill_process(Pid::from_child(child), Signal::TERM).ok();
+            tidegate_system::ask_to_stop(child).ok();
             child.wait().ok();
             self.collect();
         }

@@ -48,8 +48,7 @@ impl Global {
 
     pub fn here(&self) -> Result<PathBuf> {
         let folder = self.folder.clone().unwrap_or_else(|| ".".into());
-        Ok(folder
-            .canonicalize()
+        Ok(dunce::canonicalize(&folder)
             .map_err(|error| Problem::new(format!("cannot open the folder {}: {error}", folder.display())))?)
     }
 

@@ -17,7 +17,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tidegate_core::Cancel;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -82,9 +81,7 @@ impl Server {
     /// Serves until `cancel` is interrupted. A handler that blocks must do so in `tokio::task::spawn_blocking`.
     pub fn run(self, router: Router, cancel: &Cancel) -> io::Result<()> {
         // The usual allowance of 1,024 open files would run out before the connections do.
-        let files = getrlimit(Resource::Nofile);
-        let wanted = files.maximum.unwrap_or(u64::MAX).min(8 * CONNECTIONS as u64);
-        setrlimit(Resource::Nofile, Rlimit { current: files.current.map(|now| now.max(wanted)), ..files }).ok();
+        tidegate_system::allow_open_files(8 * CONNECTIONS as u64);
 
         // The other half is for the work that blocks, and for clients on the same machine.
         let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));

@@ -38,7 +38,7 @@ impl OwnFolder {
         draft.write_all(&serde_json::to_vec(value)?)?;
         draft.sync_all()?;
         fs::rename(self.0.join("draft"), self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        tidegate_system::sync_folder(&self.0)
     }
 
     pub fn files(&self) -> io::Result<Vec<PathBuf>> {

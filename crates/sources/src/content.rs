@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
 use rayon::prelude::*;
 use tidegate_core::Digest;
@@ -18,7 +17,7 @@ pub fn of_file(file: &File) -> io::Result<Digest> {
     let hash = |buffer: &mut Vec<u8>, block: u64| {
         let start = block * BLOCK as u64;
         buffer.resize((size - start).min(BLOCK as u64) as usize, 0);
-        match file.read_exact_at(buffer, start) {
+        match tidegate_system::read_exact_at(file, buffer, start) {
             // The file has shrunk, which its stamp will tell.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(Digest(0)),
             read => read.map(|()| Digest(xxh3_128_with_seed(buffer, block))),

@@ -4,12 +4,12 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use regex::Regex;
 use tidegate_core::Digest;
+use tidegate_system::Stamp;
 
 use crate::{Error, content};
 
@@ -50,16 +50,17 @@ impl Found {
     }
 
     fn new(name: &Path, path: &Path, facts: &Metadata, captures: Vec<(String, String)>) -> Self {
-        let times = [facts.mtime(), facts.mtime_nsec(), facts.ctime(), facts.ctime_nsec()];
+        let Stamp { modified, changed, identity } = tidegate_system::stamp(facts);
+        let times = [modified.0, modified.1, changed.0, changed.1];
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-        let age = now - facts.ctime() as f64 - facts.ctime_nsec() as f64 / 1e9;
+        let age = now - changed.0 as f64 - changed.1 as f64 / 1e9;
         // A file system that keeps no fractions may count in twos of seconds.
-        let tick = if facts.ctime_nsec() == 0 { 2.1 } else { 0.05 };
+        let tick = if changed.1 == 0 { 2.1 } else { 0.05 };
         Self {
-            name: name.to_string_lossy().into_owned(),
+            name: name.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
             path: path.to_owned(),
             size: facts.len(),
-            stamp: Digest::of(&(facts.len(), times, facts.ino())),
+            stamp: Digest::of(&(facts.len(), times, identity)),
             captures,
             settled: age > tick,
         }

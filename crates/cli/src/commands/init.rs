@@ -80,7 +80,7 @@ pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Resul
         .path
         .parent()
         .map(|folder| folder.join("."))
-        .and_then(|folder| folder.canonicalize().ok())
+        .and_then(|folder| dunce::canonicalize(folder).ok())
         .zip(file.file_name())
         .map_or(found.path.clone(), |(folder, name)| folder.join(name));
     let pattern = path.strip_prefix(&project.root).unwrap_or(&path).to_string_lossy();

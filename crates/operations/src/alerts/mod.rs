@@ -9,8 +9,7 @@ mod incidents;
 mod send;
 
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -98,9 +97,9 @@ impl<'a> Alerts<'a> {
         // Nobody may see the mark before it is held.
         let _turn = self.turn()?;
         let name = format!("{MARK}{}-{}", std::process::id(), self.clock.now().0);
-        let file = self.folder.open(&name)?;
+        let mut file = self.folder.open(&name)?;
         file.lock()?;
-        file.write_all_at(&serde_json::to_vec(subject)?, 0)?;
+        file.write_all(&serde_json::to_vec(subject)?)?;
         Ok(Mark { path: self.folder.0.join(name), _lock: file })
     }
 
@@ -190,8 +189,8 @@ impl<'a> Alerts<'a> {
     /// Entries that change nothing are only counted in the lock's file, with no wait for the disk. If that count is
     /// lost they are read again, to the same effect.
     fn change<T>(&self, change: impl FnOnce(&mut Incidents) -> T) -> io::Result<T> {
-        let (turn, mut before, mut count) = (self.turn()?, self.peek()?, [0; 8]);
-        let counted = turn.read_exact_at(&mut count, 0).map_or(0, |()| u64::from_le_bytes(count));
+        let (mut turn, mut before, mut count) = (self.turn()?, self.peek()?, [0; 8]);
+        let counted = turn.read_exact(&mut count).map_or(0, |()| u64::from_le_bytes(count));
         before.read = before.read.map(|read| read.max(counted));
         let mut after = before.clone();
         let outcome = change(&mut after);
@@ -201,7 +200,8 @@ impl<'a> Alerts<'a> {
             self.folder.save(INCIDENTS, &after)?;
         }
         if has_moved {
-            turn.write_all_at(&after.read.unwrap_or_default().to_le_bytes(), 0)?;
+            turn.rewind()?;
+            turn.write_all(&after.read.unwrap_or_default().to_le_bytes())?;
         }
         Ok(outcome)
     }

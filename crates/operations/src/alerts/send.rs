@@ -4,14 +4,13 @@
 
 use std::error::Error;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use reqwest::blocking::Client;
 use reqwest::redirect::Policy;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tidegate_core::{Cancel, Duration};
 use tidegate_project::{Channel, Destination, Project, Scalar};
+use tidegate_system::Family;
 
 use super::alert::Alert;
 
@@ -64,28 +63,19 @@ fn call(alert: &Alert, words: &[Scalar], project: &Project, cancel: &Cancel) -> 
     serde_json::to_writer(io::BufWriter::new(&input), alert).map_err(io::Error::from)?;
     io::Write::write_all(&mut input, b"\n").and_then(|()| input.rewind())?;
     let program = if words[0].contains('/') { project.root.join(&words[0]) } else { words[0].clone().into() };
-    let mut child = Command::new(program)
-        .args(&words[1..])
-        .current_dir(&project.root)
-        .stdin(input)
-        .stdout(Stdio::null())
-        .stderr(said.try_clone()?)
-        .process_group(0)
-        .spawn()
-        .map_err(|error| {
-            let hint = if words[0].contains(' ') { "; there is no shell, so list its arguments apart" } else { "" };
-            Miss::from(format!("it cannot be started: {error}{hint}"))
-        })?;
+    let mut command = Command::new(program);
+    command.args(&words[1..]).current_dir(&project.root).stdin(input).stdout(Stdio::null()).stderr(said.try_clone()?);
+    let mut family = Family::spawn(&mut command).map_err(|error| {
+        let hint = if words[0].contains(' ') { "; there is no shell, so list its arguments apart" } else { "" };
+        Miss::from(format!("it cannot be started: {error}{hint}"))
+    })?;
     let status = loop {
-        if let Some(status) = child.try_wait()? {
+        if let Some(status) = family.try_wait()? {
             break status;
         }
-        if let Err(cancelled) = cancel.sleep(Duration(2_000)) {
-            kill_process_group(Pid::from_child(&child), Signal::KILL).ok();
-            child.kill().and_then(|()| child.wait())?;
-            return Err(cancelled.to_string().into());
-        }
+        cancel.sleep(Duration(2_000)).map_err(|cancelled| cancelled.to_string())?;
     };
+    family.disown();
     if status.success() {
         return Ok(());
     }

@@ -110,7 +110,7 @@ impl Log {
             file.write_all(&bytes)?;
             file.sync_all()?;
             fs::rename(draft, self.path(segment.rows.start))?;
-            File::open(&self.folder)?.sync_all()
+            tidegate_system::sync_folder(&self.folder)
         };
         replace().map_err(self.failed("rewrite"))
     }

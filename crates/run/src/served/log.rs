@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -103,7 +102,8 @@ impl Open {
     fn claim(&self, now: Instant) -> bool {
         now < self.begun + LONGEST
             && self.file.try_lock().is_ok()
-            && self.file.metadata().is_ok_and(|file| file.nlink() > 0 && file.len() < MOST_BYTES)
+            && tidegate_system::is_linked(&self.file)
+            && self.file.metadata().is_ok_and(|file| file.len() < MOST_BYTES)
     }
 }
 
@@ -151,7 +151,7 @@ pub fn retain_rows(store: &Store, model: &str, keep: &dyn Fn(&RecordBatch) -> Re
                 draft.as_file().set_modified(was.modified()?)?;
                 draft.as_file().sync_all()?;
                 draft.persist(&path)?;
-                File::open(&folder)?.sync_all()?;
+                tidegate_system::sync_folder(&folder)?;
             }
             Ok(())
         };
@@ -184,6 +184,7 @@ pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collect
     Ok(collected)
 }
 
+/// Keeps servers out. It is shared, since on Windows a sole lock would keep this process from reading the file too.
 fn lock(path: &Path) -> io::Result<File> {
-    File::open(path).and_then(|file| file.lock().map(|()| file))
+    File::open(path).and_then(|file| file.lock_shared().map(|()| file))
 }

@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use arrow::array::RecordBatch;
@@ -56,7 +55,7 @@ fn check_lengths(file: &File) -> Result<(), ArrowError> {
     let read = |start: i64, len: i64| {
         let (Ok(start), Ok(len)) = (u64::try_from(start), u64::try_from(len)) else { return Err(broken()) };
         let mut bytes = vec![0; if start + len <= size { len as usize } else { return Err(broken()) }];
-        file.read_exact_at(&mut bytes, start)?;
+        tidegate_system::read_exact_at(file, &mut bytes, start)?;
         Ok(bytes)
     };
     let end = size as i64 - 10;
