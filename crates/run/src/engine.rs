@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -123,7 +122,7 @@ pub trait Stream: std::fmt::Debug + Send + Sync {
 /// A Parquet file. It may lack some of the table's columns, which are then null, and have others.
 #[derive(Clone, Debug)]
 pub struct File {
-    pub path: PathBuf,
+    pub address: tidegate_store::Address,
     pub size: u64,
     pub rows: u64,
     /// All its rows lie in these partitions.

@@ -43,7 +43,7 @@ pub struct Progress {
 
 /// The run that is building something in this store now, if there is one.
 pub fn going(store: &Store) -> Option<Going> {
-    let (mut file, mut text) = (File::open(store.locate(FILE)).ok()?, String::new());
+    let (mut file, mut text) = (File::open(store.local(FILE)).ok()?, String::new());
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
     file.read_to_string(&mut text).ok()?;
     let mut lines = text.lines();
@@ -74,7 +74,7 @@ impl<'a> Live<'a> {
     }
 
     fn create(&self, going: &Going) -> std::io::Result<File> {
-        let path = self.store.locate(FILE);
+        let path = self.store.local(FILE);
         path.parent().map(fs::create_dir_all).transpose()?;
         let file = File::create(path)?;
         append(&file, going)?;
@@ -132,7 +132,7 @@ impl Observer for Live<'_> {
 impl Drop for Live<'_> {
     fn drop(&mut self) {
         if self.state.get_mut().file.is_some() {
-            fs::remove_file(self.store.locate(FILE)).ok();
+            fs::remove_file(self.store.local(FILE)).ok();
         }
     }
 }

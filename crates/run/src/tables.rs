@@ -109,7 +109,7 @@ fn table(project: &Project, store: &Store, name: &TableName, at: Option<Instant>
     let file = |(path, file): (&String, &Arc<DataFile>)| {
         let starts = || file.segments.iter().map(|segment| segment.lot.partition);
         let span = partitions.and_then(|(_, calendar)| Some(starts().min()??..calendar.end_of(starts().max()??)));
-        File { path: store.locate(path), size: file.size, rows: file.rows(), span }
+        File { address: store.address(path), size: file.size, rows: file.rows(), span }
     };
     let mut files: Vec<_> = ledger.files.iter().filter(|(_, file)| holdings.contains(&file.holds)).collect();
     files.sort_by_key(|(_, file)| file.segments.first().map(|segment| (segment.lot, segment.position)));

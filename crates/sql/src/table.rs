@@ -20,7 +20,6 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, LogicalPlanBuilder, Operator, TableProviderFilterPushDown, TableSource,
 };
-use datafusion::object_store::path::Path;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use tidegate_core::{Column, Duration, Instant, Type, schema_of};
@@ -201,12 +200,14 @@ impl TableProvider for Stored {
             .filter(|(place, _)| admitted.iter().all(|admits| admits[*place]))
             .map(|(_, file)| file)
             .collect();
-        if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(wanted)));
+        let Some(first) = files.first() else { return Ok(Arc::new(EmptyExec::new(wanted))) };
+        let origin = ObjectStoreUrl::parse(first.address.origin())?;
+        if first.address.is_remote() {
+            state.runtime_env().register_object_store(origin.as_ref(), first.address.objects()?);
         }
         let locate = |file: &&File| {
             let mut located = PartitionedFile::new("", file.size);
-            located.object_meta.location = Path::from_absolute_path(std::path::absolute(&file.path)?)?;
+            located.object_meta.location = file.address.key()?;
             Ok(located)
         };
         let groups = FileGroup::new(files.iter().map(locate).collect::<datafusion::common::Result<_>>()?)
@@ -214,7 +215,7 @@ impl TableProvider for Stored {
         let rows = Precision::Exact(files.iter().map(|file| file.rows as usize).sum());
         let format =
             ParquetSource::new(self.schema.clone()).with_enable_page_index(false).with_metadata_size_hint(16 << 10);
-        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(format))
+        let scan = FileScanConfigBuilder::new(origin, Arc::new(format))
             .with_file_groups(groups)
             .with_statistics(Statistics::new_unknown(&self.schema).with_num_rows(rows))
             .with_projection_indices(projection.cloned())?

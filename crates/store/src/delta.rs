@@ -97,7 +97,7 @@ pub(crate) fn commit(update: &Update, millis: i64) -> Result<Vec<u8>> {
 
 /// Keeps other tools quick to open a table with a long past.
 fn checkpoint(store: &Store, update: &Update) -> Result<()> {
-    let (folder, version) = (store.locate(&table_folder(&update.asset)), update.head.delta_commits - 1);
+    let (folder, version) = (store.local(&table_folder(&update.asset)), update.head.delta_commits - 1);
     let write = || -> Result<(), Box<dyn std::error::Error>> {
         let url = url::Url::from_directory_path(std::path::absolute(&folder)?).map_err(|()| "its folder has no URL")?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;

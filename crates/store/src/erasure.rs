@@ -56,7 +56,7 @@ impl Store {
 
     /// The file that the next erasure will be. A server that finds it there knows that it is behind.
     pub fn next_erasure(&self) -> Result<PathBuf> {
-        Ok(self.root.locate(&self.next_path()?))
+        Ok(self.root.local(&self.next_path()?))
     }
 
     fn next_path(&self) -> Result<String> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::journal::entry_path;
-use crate::{Error, Holding, Ledger, Notes, Result, Storage, Store};
+use crate::{Address, Error, Holding, Ledger, Notes, Result, Storage, Store};
 
 /// A dropped instance is moved here first, so that a crash cannot leave half of one.
 const BIN: &str = ".dropped";
@@ -74,7 +74,7 @@ pub(crate) fn empty_bin(store: &Store) -> Result<()> {
 }
 
 pub(crate) fn lease_file(root: &dyn Storage, instance: &str) -> PathBuf {
-    root.locate(&format!("{instance}.lease"))
+    root.local(&format!("{instance}.lease"))
 }
 
 /// One instance's folder, as a storage of its own.
@@ -102,6 +102,10 @@ impl Storage for Within {
         self.root.read_range(&self.full(path), range)
     }
 
+    fn read_ranges(&self, path: &str, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+        self.root.read_ranges(&self.full(path), ranges)
+    }
+
     fn exists(&self, path: &str) -> io::Result<bool> {
         self.root.exists(&self.full(path))
     }
@@ -127,6 +131,16 @@ impl Storage for Within {
         self.root.delete(&self.full(path))
     }
 
+    fn maybe_staged(&self, folder: &str) -> io::Result<Vec<String>> {
+        let paths = self.root.maybe_staged(&self.full(folder))?;
+        Ok(paths.iter().filter_map(|path| Some(path.strip_prefix(&self.prefix)?.to_owned())).collect())
+    }
+
+    fn delete_all(&self, paths: &[&str]) -> io::Result<()> {
+        let paths: Vec<String> = paths.iter().map(|path| self.full(path)).collect();
+        self.root.delete_all(&Vec::from_iter(paths.iter().map(String::as_str)))
+    }
+
     fn link(&self, pairs: &[(String, String)]) -> io::Result<()> {
         self.root.link(&pairs.iter().map(|(from, to)| (self.full(from), self.full(to))).collect::<Vec<_>>())
     }
@@ -143,7 +157,11 @@ impl Storage for Within {
         self.root.delete_folder(&self.full(folder))
     }
 
-    fn locate(&self, path: &str) -> PathBuf {
-        self.root.locate(&self.full(path))
+    fn address(&self, path: &str) -> Address {
+        self.root.address(&self.full(path))
+    }
+
+    fn local(&self, path: &str) -> PathBuf {
+        self.root.local(&self.full(path))
     }
 }

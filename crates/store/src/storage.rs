@@ -7,14 +7,23 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use rayon::prelude::*;
 use tempfile::NamedTempFile;
+use tidegate_s3::Address;
+
+use crate::remote::Remote;
 
 /// Paths are relative, with `/`.
 pub trait Storage: Send + Sync {
     fn read(&self, path: &str) -> io::Result<Bytes>;
     fn read_range(&self, path: &str, range: Range<u64>) -> io::Result<Bytes>;
+    /// Several parts of one file, which a bucket fetches together.
+    fn read_ranges(&self, path: &str, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+        ranges.iter().map(|range| self.read_range(path, range.clone())).collect()
+    }
     fn exists(&self, path: &str) -> io::Result<bool>;
     /// Writes a whole file durably, or fails with `AlreadyExists`. After any other error it may or may not exist.
     fn create(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
@@ -24,16 +33,40 @@ pub trait Storage: Send + Sync {
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()>;
     /// Every file under a folder, with its size.
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>>;
+    /// The files under a folder that are so new that a writer on another machine may be about to publish them.
+    fn maybe_staged(&self, _folder: &str) -> io::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
     fn delete(&self, path: &str) -> io::Result<()>;
-    /// Durably gives each file a second path without copying it, or finds that it has that path already.
+    fn delete_all(&self, paths: &[&str]) -> io::Result<()> {
+        paths.par_iter().try_for_each(|path| self.delete(path))
+    }
+    /// Durably gives each file a second path, or finds that it has that path already. Only a bucket copies it.
     fn link(&self, pairs: &[(String, String)]) -> io::Result<()>;
     /// The names of the folders directly in a folder.
     fn folders(&self, folder: &str) -> io::Result<Vec<String>>;
     /// Moves a whole folder in one durable step.
     fn move_folder(&self, from: &str, to: &str) -> io::Result<()>;
     fn delete_folder(&self, folder: &str) -> io::Result<()>;
-    /// Where the SQL engine and other tools find a file.
-    fn locate(&self, path: &str) -> PathBuf;
+    /// Fails if [`Self::create`] could not be trusted here.
+    fn admit_writer(&self) -> io::Result<()> {
+        Ok(())
+    }
+    /// Where the SQL engine, other processes and other tools find a stored file.
+    fn address(&self, path: &str) -> Address {
+        Address::Local(self.local(path))
+    }
+    /// A place on this machine, for locks and for what is not shared. A store in a folder keeps those beside the rest.
+    fn local(&self, path: &str) -> PathBuf;
+}
+
+/// The storage whose [`Storage::address`] this is. It reaches nothing until it is used. `local` is for the
+/// [`Storage::local`] of one in a bucket, and a process that only reads and stages files never uses it.
+pub fn storage_at(address: &Address, local: &Path) -> Arc<dyn Storage> {
+    match address {
+        Address::Local(folder) => Arc::new(Folder(folder.clone())),
+        Address::S3(root) => Arc::new(Remote::new(root.clone(), local.to_owned())),
+    }
 }
 
 pub struct Folder(pub PathBuf);
@@ -53,11 +86,11 @@ impl Folder {
 
 impl Storage for Folder {
     fn read(&self, path: &str) -> io::Result<Bytes> {
-        fs::read(self.locate(path)).map(Bytes::from)
+        fs::read(self.local(path)).map(Bytes::from)
     }
 
     fn read_range(&self, path: &str, range: Range<u64>) -> io::Result<Bytes> {
-        let (mut file, length) = (File::open(self.locate(path))?, range.end - range.start);
+        let (mut file, length) = (File::open(self.local(path))?, range.end - range.start);
         let mut bytes = Vec::with_capacity(length as usize);
         file.seek(SeekFrom::Start(range.start))?;
         match file.take(length).read_to_end(&mut bytes)? as u64 == length {
@@ -67,11 +100,11 @@ impl Storage for Folder {
     }
 
     fn exists(&self, path: &str) -> io::Result<bool> {
-        fs::exists(self.locate(path))
+        fs::exists(self.local(path))
     }
 
     fn create(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        let path = self.locate(path);
+        let path = self.local(path);
         let file = self.draft(&path, bytes)?;
         file.as_file().sync_all()?;
         file.persist_noclobber(&path)?;
@@ -79,13 +112,13 @@ impl Storage for Folder {
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        let path = self.locate(path);
+        let path = self.local(path);
         self.draft(&path, bytes)?.persist(&path)?;
         Ok(())
     }
 
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        let path = self.locate(path);
+        let path = self.local(path);
         let file = self.draft(&path, bytes)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
@@ -99,44 +132,44 @@ impl Storage for Folder {
             Ok(if entry.file_type().is_file() { Some((name, entry.metadata()?.len())) } else { None })
         };
         let found =
-            walkdir::WalkDir::new(self.locate(folder)).into_iter().filter_map(|entry| describe(entry).transpose());
+            walkdir::WalkDir::new(self.local(folder)).into_iter().filter_map(|entry| describe(entry).transpose());
         found.filter(|found| !found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)).collect()
     }
 
     fn delete(&self, path: &str) -> io::Result<()> {
-        excusing(ErrorKind::NotFound, fs::remove_file(self.locate(path)))
+        excusing(ErrorKind::NotFound, fs::remove_file(self.local(path)))
     }
 
     fn link(&self, pairs: &[(String, String)]) -> io::Result<()> {
         let mut folders = BTreeMap::new();
         for (from, to) in pairs {
-            let to = self.locate(to);
+            let to = self.local(to);
             let folder = to.parent().unwrap_or(&self.0);
             if folders.insert(folder.to_owned(), to.clone()).is_none() {
                 make_folder(folder)?;
             }
-            excusing(ErrorKind::AlreadyExists, fs::hard_link(self.locate(from), to))?;
+            excusing(ErrorKind::AlreadyExists, fs::hard_link(self.local(from), to))?;
         }
         folders.values().try_for_each(|file| sync_parent(file))
     }
 
     fn folders(&self, folder: &str) -> io::Result<Vec<String>> {
         let entries: Vec<_> =
-            excusing(ErrorKind::NotFound, fs::read_dir(self.locate(folder)).and_then(Iterator::collect))?;
+            excusing(ErrorKind::NotFound, fs::read_dir(self.local(folder)).and_then(Iterator::collect))?;
         let folders = entries.into_iter().filter(|entry| entry.path().is_dir());
         Ok(folders.filter_map(|entry| entry.file_name().into_string().ok()).collect())
     }
 
     fn move_folder(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.locate(from), self.locate(to))?;
-        sync_parent(&self.locate(to))
+        fs::rename(self.local(from), self.local(to))?;
+        sync_parent(&self.local(to))
     }
 
     fn delete_folder(&self, folder: &str) -> io::Result<()> {
-        excusing(ErrorKind::NotFound, fs::remove_dir_all(self.locate(folder)))
+        excusing(ErrorKind::NotFound, fs::remove_dir_all(self.local(folder)))
     }
 
-    fn locate(&self, path: &str) -> PathBuf {
+    fn local(&self, path: &str) -> PathBuf {
         self.0.join(path)
     }
 }
@@ -193,7 +226,7 @@ impl Storage for Nowhere {
         Ok(())
     }
 
-    fn locate(&self, path: &str) -> PathBuf {
+    fn local(&self, path: &str) -> PathBuf {
         path.into()
     }
 }

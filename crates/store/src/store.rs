@@ -147,8 +147,14 @@ impl Store {
         self.clock.now()
     }
 
-    pub fn locate(&self, path: &str) -> std::path::PathBuf {
-        self.storage.locate(path)
+    /// Of a stored file. That of `""` is the instance's folder, which [`crate::storage_at`] opens in any process.
+    pub fn address(&self, path: &str) -> crate::Address {
+        self.storage.address(path)
+    }
+
+    /// A place on this machine for what belongs to the instance and is not shared.
+    pub fn local(&self, path: &str) -> std::path::PathBuf {
+        self.storage.local(path)
     }
 
     /// The number of the last run.

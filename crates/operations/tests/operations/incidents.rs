@@ -95,7 +95,7 @@ fn what_killed_runs_recorded_is_sent_later_and_in_order() {
 fn losing_the_count_that_is_not_synced_repeats_nothing() {
     let shop = Shop::new();
     assert!(shop.tells(failed("gone")) && !shop.tells(failed("gone")));
-    std::fs::write(shop.store.locate("alerts/lock"), "").unwrap();
+    std::fs::write(shop.store.local("alerts/lock"), "").unwrap();
     assert!(!shop.tells(failed("gone")));
     assert!(shop.tells(Build::default()));
 }
@@ -104,7 +104,7 @@ fn losing_the_count_that_is_not_synced_repeats_nothing() {
 fn a_damaged_entry_does_not_silence_the_next() {
     let shop = Shop::new();
     shop.record(Build::default());
-    std::fs::write(shop.store.locate(&format!("journal/{:020}.json", 1)), "").unwrap();
+    std::fs::write(shop.store.local(&format!("journal/{:020}.json", 1)), "").unwrap();
     assert!(shop.tells(failed("gone")));
 }
 

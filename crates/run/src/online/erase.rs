@@ -12,12 +12,12 @@ use crate::{Result, Runner};
 /// Deletes the instance's online store from disk and from Redis, and says whether it was in use. If so,
 /// [`super::Features::open`] or the next run fills it again; lookups are unavailable until then.
 pub fn destroy(runner: &Runner) -> Result<bool> {
-    let path = runner.store.locate(LOCK);
+    let path = runner.store.local(LOCK);
     if !path.exists() && (runner.project.online.is_none() || runner.store.last_entry() == 0) {
         return Ok(false);
     }
     let _turn = lock(&path)?;
-    Embedded(runner.store.locate(EMBEDDED)).keep_only(&[])?;
+    Embedded(runner.store.local(EMBEDDED)).keep_only(&[])?;
     place(runner)?.keep_only(&[])?;
     Ok(true)
 }
@@ -33,7 +33,7 @@ pub fn filter_pushes(
     if log.segments()?.is_empty() {
         return Ok(0);
     }
-    let _turn = lock(&runner.store.locate(LOCK))?;
+    let _turn = lock(&runner.store.local(LOCK))?;
     log.seal()?;
     delete_consumed(runner.store, source)?;
     for segment in log.segments()?.iter().filter(|segment| !segment.is_open) {

@@ -43,7 +43,7 @@ impl Features {
 
     fn new(runner: &Runner, serves: bool) -> Result<Self> {
         let is_empty = runner.store.last_entry() == 0;
-        let _turn = (!is_empty).then(|| lock(&runner.store.locate(LOCK))).transpose()?;
+        let _turn = (!is_empty).then(|| lock(&runner.store.local(LOCK))).transpose()?;
         // An older view would undo what a run has written while this waited.
         let store = runner.store.sibling(runner.store.instance())?;
         let runner = &Runner { store: &store, as_of: last_as_of(&store)?, ..runner.clone() };
@@ -88,7 +88,7 @@ impl Features {
     /// Redis being away is no reason, since opening would fail too.
     pub fn is_current(&self) -> bool {
         // While another is writing, a store may rightly be partial or behind the log.
-        let turn = File::open(self.store.locate(LOCK)).ok().filter(|file| file.try_lock().is_ok());
+        let turn = File::open(self.store.local(LOCK)).ok().filter(|file| file.try_lock().is_ok());
         let is_sound = |group: &Group| {
             let source = group.route.as_ref().and_then(|route| self.sources.get(&route.source)?.as_ref().ok());
             match if turn.is_some() { group.header() } else { group.lookups.header() } {

@@ -48,7 +48,7 @@ pub(super) type Record<Rows = RecordBatch> = (Range<u64>, Rows);
 
 impl Log {
     pub fn new(store: &Store, source: &str) -> Self {
-        Self { source: source.to_owned(), folder: store.locate(PUSHES).join(source), open: Mutex::default() }
+        Self { source: source.to_owned(), folder: store.local(PUSHES).join(source), open: Mutex::default() }
     }
 
     /// In order. The last is open, and may be empty.

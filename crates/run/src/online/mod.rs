@@ -72,7 +72,7 @@ fn place(runner: &Runner) -> Result<Box<dyn Place>> {
                 Problem::new("`online` is not a valid Redis URL").in_file(tidegate_project::PROJECT_FILE)
             })?)
         }
-        _ => Box::new(Embedded(runner.store.locate(EMBEDDED))),
+        _ => Box::new(Embedded(runner.store.local(EMBEDDED))),
     })
 }
 

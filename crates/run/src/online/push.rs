@@ -72,7 +72,7 @@ impl Source {
             erased: Marked::load(runner.project, runner.store, &asset.name)?,
             log: Log::new(runner.store, &asset.name),
             consumed: consumed(&ledger),
-            lock: runner.store.locate(LOCK),
+            lock: runner.store.local(LOCK),
             zone: runner.project.zone,
             env: runner.project.env.clone(),
             queue: Mutex::default(),

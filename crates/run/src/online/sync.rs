@@ -54,7 +54,7 @@ pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Pl
 
 /// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.
 pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
-    let path = runner.store.locate(LOCK);
+    let path = runner.store.local(LOCK);
     if !path.exists() && (runner.project.online.is_none() || groups(runner).is_empty())
         || runner.cancel.check().is_err()
     {

@@ -98,7 +98,7 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
     let (chosen, is_sample) = choose(runner, wanted, group, &pushes()?, most_keys)?;
 
     // Pushes wait only while the online side is read.
-    let turn = lock(&store.locate(LOCK))?;
+    let turn = lock(&store.local(LOCK))?;
     if !store.is_current()? {
         return Ok(None);
     }

@@ -79,7 +79,7 @@ fn count(store: &Store, source: &str) -> Result<Option<u64>> {
 
 /// Fails if rows that were acknowledged wait for a source that an edit has taken away, or made unable to load them.
 pub(crate) fn refuse_stranded(Runner { project, store, .. }: &Runner) -> Result<()> {
-    let folders = store.locate(PUSHES).read_dir().into_iter().flatten().flatten();
+    let folders = store.local(PUSHES).read_dir().into_iter().flatten().flatten();
     for source in folders.filter(|_| takes_pushes(project)).flat_map(|folder| folder.file_name().into_string()) {
         if !project.assets.get(&source).is_some_and(is_upserted)
             && store.head(&source).version > 0
@@ -101,7 +101,7 @@ pub(crate) fn take_waiting(runner: &Runner, asset: &Asset) -> Result<Vec<(Segmen
     if waiting_rows(runner, asset)?.is_none() {
         return Ok(vec![]);
     }
-    lock(&runner.store.locate(LOCK)).and_then(|_turn| log.seal())?;
+    lock(&runner.store.local(LOCK)).and_then(|_turn| log.seal())?;
     let read = |segment: Segment| {
         Ok((segment.clone(), joined(&log.read(&segment)?)?.into_iter().map(|(_, rows)| rows).collect()))
     };

@@ -41,7 +41,7 @@ struct Open {
 }
 
 pub(super) fn folder(store: &Store, model: &str) -> PathBuf {
-    store.locate(&format!("{FOLDER}/{model}"))
+    store.local(&format!("{FOLDER}/{model}"))
 }
 
 impl Log {
@@ -164,7 +164,7 @@ pub fn retain_rows(store: &Store, model: &str, keep: &dyn Fn(&RecordBatch) -> Re
 /// Deletes the segments whose newest prediction is older than `retain`.
 pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collected> {
     let (oldest, mut collected) = (SystemTime::from((store.now() - retain).utc()), Collected::default());
-    for folder in entries(&store.locate(FOLDER))? {
+    for folder in entries(&store.local(FOLDER))? {
         for path in paths(&folder)? {
             let mut take = || {
                 let held = lock(&path)?;

@@ -35,7 +35,7 @@ struct Predictions {
 
 pub(crate) fn table(project: &Project, store: &Store, at: Option<Instant>) -> Result<Table> {
     let mut all = Predictions { segments: Vec::new(), private: BTreeMap::new(), at };
-    for folder in entries(&store.locate(log::FOLDER))? {
+    for folder in entries(&store.local(log::FOLDER))? {
         let model = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         for path in paths(&folder)? {
             let Some(Header { version, .. }) = Header::read(&path)? else { continue };

@@ -179,7 +179,7 @@ fn slices_that_are_read_ahead_get_their_own_rows_in_order_and_open_no_file() {
     let (engine, cancel, store) = (DataFusion::new(Zone::America__New_York), Cancel::default(), site.store());
     let ledger = store.ledger("t").unwrap();
     let file = |(path, file): (&String, &Arc<tidegate_store::DataFile>)| File {
-        path: store.locate(path),
+        address: store.address(path),
         size: file.size,
         rows: file.rows(),
         span: None,
@@ -197,7 +197,7 @@ fn slices_that_are_read_ahead_get_their_own_rows_in_order_and_open_no_file() {
         let alone = all();
         assert!(alone.iter().all(Option::is_some) && alone[4] != alone[5], "{filter}");
         assert_eq!(plan.read_ahead(&slices, &cancel), slices.len());
-        let moved = || files.iter().map(|file| (&file.path, file.path.with_extension("away")));
+        let moved = || ledger.files.keys().map(|path| (store.local(path), store.local(path).with_extension("away")));
         moved().filter(|_| is_shared).for_each(|(here, away)| std::fs::rename(here, away).unwrap());
         assert_eq!(all(), alone, "{filter}");
         moved().filter(|_| is_shared).for_each(|(here, away)| std::fs::rename(away, here).unwrap());

@@ -285,7 +285,7 @@ impl Storage for Disk {
         self.write(false, || self.folder.delete_folder(folder))
     }
 
-    fn locate(&self, path: &str) -> PathBuf {
-        self.folder.locate(path)
+    fn local(&self, path: &str) -> PathBuf {
+        self.folder.local(path)
     }
 }

@@ -146,7 +146,7 @@ impl Index {
 
     /// Tries the index that there is, then a new one, and then one in memory. `work` finds it up to date.
     fn with<T>(&self, store: &Store, work: impl Fn(&mut Opened) -> Result<T>) -> Result<T> {
-        let (mut kept, path) = (self.opened.lock(), store.locate(FILE));
+        let (mut kept, path) = (self.opened.lock(), store.local(FILE));
         // Looking at an instance that has never run must not bring its folder into being.
         if store.last_entry() == 0 {
             return work(&mut Opened::new(None)?);
