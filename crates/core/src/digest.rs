@@ -10,6 +10,15 @@ use xxhash_rust::xxh3::xxh3_128;
 pub struct Digest(pub u128);
 
 impl Digest {
+    /// Its low half, and its high half.
+    pub fn words(self) -> [u64; 2] {
+        [self.0 as u64, (self.0 >> 64) as u64]
+    }
+
+    pub fn of_words([low, high]: [u64; 2]) -> Self {
+        Self(u128::from(high) << 64 | u128::from(low))
+    }
+
     pub fn of_bytes(bytes: &[u8]) -> Self {
         Self(xxh3_128(bytes))
     }

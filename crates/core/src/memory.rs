@@ -52,6 +52,11 @@ impl Memory {
         (self.limit / PER_THREAD).max(2)
     }
 
+    /// The most bytes of rows that one of `threads` threads should take in at a time. It has a few such runs in hand.
+    pub fn run_bytes(&self, threads: usize) -> usize {
+        (self.limit / threads / 5).clamp(64 << 10, 64 << 20)
+    }
+
     /// No room yet, for work that learns its size as it goes.
     pub fn nothing(&self) -> Room {
         Room { memory: self.clone(), bytes: 0 }

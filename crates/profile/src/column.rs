@@ -104,10 +104,10 @@ impl ColumnProfile {
     pub fn describe(&mut self, kind: &Type, cells: &Cells, copies: &[u64], worth: f64) {
         match cells {
             Cells::Texts(cells) => {
-                let mut counts = HashMap::with_capacity(cells.len());
-                for (text, copies) in cells.iter().zip(copies) {
-                    if let Some(text) = text {
-                        *counts.entry(&**text).or_insert(0) += copies;
+                let mut counts = HashMap::with_capacity(copies.len());
+                for (row, copies) in copies.iter().enumerate() {
+                    if let Some(text) = cells.get(row) {
+                        *counts.entry(text).or_insert(0) += copies;
                     }
                 }
                 let counts: Vec<(&str, u64)> = counts.into_iter().collect();

@@ -89,6 +89,20 @@ impl Profiler {
         self.sample.merge(other.sample);
     }
 
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        self.sample.bytes()
+    }
+
+    /// Takes its sample out, as words that can wait on disk. It or a profiler that it is merged into must unpack them.
+    pub fn pack_sample(&mut self) -> Vec<u64> {
+        std::mem::replace(&mut self.sample, Sample::new(self.columns.iter().map(|(column, _)| &column.kind))).pack()
+    }
+
+    pub fn unpack_sample(&mut self, words: &[u64]) {
+        self.sample.unpack(words);
+    }
+
     pub fn finish(self) -> Profile {
         let sample = self.sample.finish();
         let sampled = sample.copies.iter().sum::<u64>().max(1) as f64;
@@ -159,7 +173,7 @@ fn marks(sample: &Rows, columns: &[(Column, bool)]) -> Vec<u32> {
         public.iter().fold(0, |seed, cells| match cells {
             Cells::Numbers(cells) if !cells[row].is_nan() => xxh3_64_with_seed(&cells[row].to_le_bytes(), seed),
             Cells::Numbers(_) => xxh3_64_with_seed(&[], seed),
-            Cells::Texts(cells) => xxh3_64_with_seed(cells[row].as_deref().unwrap_or_default().as_bytes(), seed),
+            Cells::Texts(cells) => xxh3_64_with_seed(cells.get(row).unwrap_or_default().as_bytes(), seed),
         })
     };
     let mut marks: Vec<u32> = (0..sample.hashes.len().min(MARKS)).map(|row| mark(row) as u32 & 0xff_ffff).collect();

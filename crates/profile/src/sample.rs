@@ -2,6 +2,8 @@
 //!
 //! Invariant: it depends only on which rows were added, not on their order or on how they were split and merged.
 
+use std::borrow::Cow;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use foldhash::HashMap;
@@ -35,12 +37,21 @@ pub(crate) struct Rows {
 pub(crate) enum Cells {
     /// NaN is a missing value. Of a nested or binary value, all that is kept is that it was there.
     Numbers(Vec<f64>),
-    Texts(Vec<Option<Box<str>>>),
+    Texts(Texts),
+}
+
+/// In one buffer, since a load may have a sample for each of thousands of files.
+#[derive(Default)]
+pub(crate) struct Texts {
+    text: String,
+    /// Where each cell starts and ends. A missing one is backwards.
+    spans: Vec<[u32; 2]>,
 }
 
 impl Sample {
     pub fn new<'a>(kinds: impl Iterator<Item = &'a Type>) -> Self {
-        let cells = |kind: &Type| if *kind == Type::Text { Cells::Texts(vec![]) } else { Cells::Numbers(vec![]) };
+        let cells =
+            |kind: &Type| if *kind == Type::Text { Cells::Texts(Texts::default()) } else { Cells::Numbers(vec![]) };
         Self { picks: HashMap::default(), limit: u64::MAX, columns: kinds.map(cells).collect(), held: 0 }
     }
 
@@ -56,13 +67,62 @@ impl Sample {
         self.lower(other.limit);
         let places = self.pick(other.picks.iter().map(|(hash, pick)| (*hash, pick.copies, pick.place)));
         for (cells, more) in self.columns.iter_mut().zip(other.columns) {
-            match (cells, more.only(&places)) {
-                (Cells::Numbers(cells), Cells::Numbers(more)) => cells.extend(more),
-                (Cells::Texts(cells), Cells::Texts(more)) => cells.extend(more),
+            match (cells, more) {
+                (Cells::Numbers(cells), Cells::Numbers(more)) => cells.extend(places.iter().map(|place| more[*place])),
+                (Cells::Texts(cells), Cells::Texts(more)) => {
+                    places.iter().for_each(|place| cells.push(more.get(*place)))
+                }
                 _ => unreachable!("only samples of the same columns are merged"),
             }
         }
         self.bound();
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let cells = |cells: &Cells| match cells {
+            Cells::Numbers(cells) => 8 * cells.capacity(),
+            Cells::Texts(cells) => 8 * cells.spans.capacity() + cells.text.capacity(),
+        };
+        32 * self.picks.capacity() + self.columns.iter().map(cells).sum::<usize>()
+    }
+
+    pub fn pack(&self) -> Vec<u64> {
+        let mut words = vec![self.limit, self.held as u64, self.picks.len() as u64];
+        words.extend(self.picks.iter().flat_map(|(hash, pick)| [*hash, pick.copies, pick.place as u64]));
+        for cells in &self.columns {
+            match cells {
+                Cells::Numbers(cells) => words.extend(cells.iter().map(|cell| cell.to_bits())),
+                Cells::Texts(Texts { text, spans }) => {
+                    words.extend(spans.iter().map(|[start, end]| u64::from(*start) << 32 | u64::from(*end)));
+                    words.push(text.len().div_ceil(8) as u64);
+                    let word = |bytes: &[u8]| {
+                        u64::from_le_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
+                    };
+                    words.extend(text.as_bytes().chunks(8).map(word));
+                }
+            }
+        }
+        words
+    }
+
+    /// Takes in what a sample of the same columns has packed.
+    pub fn unpack(&mut self, mut words: &[u64]) {
+        let mut next = |count: usize| words.split_off(..count).expect("a packed sample is whole");
+        let (limit, held, picks) = (next(1)[0], next(1)[0] as usize, next(1)[0] as usize);
+        let pick = |[hash, copies, place]: &[u64; 3]| (*hash, Pick { copies: *copies, place: *place as usize });
+        let picks = next(3 * picks).as_chunks().0.iter().map(pick).collect();
+        let cells = |like: &Cells| match like {
+            Cells::Numbers(_) => Cells::Numbers(next(held).iter().map(|bits| f64::from_bits(*bits)).collect()),
+            Cells::Texts(_) => {
+                let spans = next(held).iter().map(|span| [(span >> 32) as u32, *span as u32]).collect();
+                let length = next(1)[0] as usize;
+                let bytes = next(length).iter().flat_map(|word| word.to_le_bytes()).collect();
+                Cells::Texts(Texts { text: String::from_utf8(bytes).expect("it was packed from text"), spans })
+            }
+        };
+        let columns = self.columns.iter().map(cells).collect();
+        self.merge(Self { picks, limit, columns, held });
     }
 
     pub fn finish(self) -> Rows {
@@ -121,7 +181,7 @@ impl Cells {
     pub fn is_missing(&self, row: usize) -> bool {
         match self {
             Self::Numbers(cells) => cells[row].is_nan(),
-            Self::Texts(cells) => cells[row].is_none(),
+            Self::Texts(cells) => cells.get(row).is_none(),
         }
     }
 
@@ -130,7 +190,9 @@ impl Cells {
             Self::Numbers(cells) => read_numbers(cells, array, rows),
             Self::Texts(cells) => {
                 let texts = array.as_string::<i32>();
-                cells.extend(rows.iter().map(|row| texts.is_valid(*row).then(|| abridge(texts.value(*row)))));
+                cells.spans.reserve(rows.len());
+                rows.iter()
+                    .for_each(|row| cells.push(texts.is_valid(*row).then(|| abridge(texts.value(*row))).as_deref()));
             }
         }
     }
@@ -138,8 +200,26 @@ impl Cells {
     fn only(self, places: &[usize]) -> Self {
         match self {
             Self::Numbers(cells) => Self::Numbers(places.iter().map(|place| cells[*place]).collect()),
-            Self::Texts(mut cells) => Self::Texts(places.iter().map(|place| cells[*place].take()).collect()),
+            Self::Texts(cells) => {
+                let mut kept =
+                    Texts { text: String::with_capacity(cells.text.len()), spans: Vec::with_capacity(places.len()) };
+                places.iter().for_each(|place| kept.push(cells.get(*place)));
+                Self::Texts(kept)
+            }
         }
+    }
+}
+
+impl Texts {
+    pub fn get(&self, row: usize) -> Option<&str> {
+        let [start, end] = self.spans[row];
+        self.text.get(start as usize..end as usize)
+    }
+
+    fn push(&mut self, cell: Option<&str>) {
+        let start = self.text.len() as u32;
+        self.text.push_str(cell.unwrap_or_default());
+        self.spans.push(if cell.is_some() { [start, self.text.len() as u32] } else { [1, 0] });
     }
 }
 
@@ -171,7 +251,7 @@ fn read_numbers(cells: &mut Vec<f64>, array: &dyn Array, rows: &[usize]) {
 }
 
 /// A long text is known by its two ends, which is where padding shows.
-fn abridge(text: &str) -> Box<str> {
+fn abridge(text: &str) -> Cow<'_, str> {
     if text.len() <= 128 {
         return text.into();
     }

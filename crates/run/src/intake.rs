@@ -11,14 +11,14 @@ use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
 use parking_lot::Mutex;
 use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform, schema_of};
 use tidegate_store::upsert::with_origin;
-use tidegate_store::{Build, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
+use tidegate_store::{Build, Holder, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
 
 use crate::erase::{ERASED, Marked};
 use crate::gate::{Inspector, Tally};
 use crate::job::Job;
 use crate::{Error, Result};
 
-/// Small pieces wait in memory, to share a file, until they take this much.
+/// Small pieces wait, to share a file, until they take this much.
 const LOOSE_BYTES: u64 = 128 << 20;
 
 pub(crate) type DropRule<'a> = (String, Box<dyn Fn(&RecordBatch) -> Result<BooleanArray> + Send + Sync + 'a>);
@@ -27,7 +27,7 @@ pub(crate) type DropRule<'a> = (String, Box<dyn Fn(&RecordBatch) -> Result<Boole
 pub(crate) enum Keep<'a> {
     Staged(&'a Stage<'a>),
     /// An upsert must see all its rows before it can write any.
-    Memory,
+    Held,
     /// Nothing will be published, so only the columns that the gate looks at again.
     Columns(Vec<Column>),
 }
@@ -40,6 +40,7 @@ pub(crate) struct Intake<'a> {
     pub partitions: Option<(String, Calendar)>,
     pub keep: Keep<'a>,
     pub erased: Marked,
+    pub holder: Holder,
     pub gathered: Mutex<Gathered>,
 }
 
@@ -60,7 +61,16 @@ impl<'a> Intake<'a> {
     ) -> Result<Self> {
         let erased = job.asset.reads_outside().then(|| Marked::load(job.project, job.store, &job.asset.name));
         let erased = erased.transpose()?.unwrap_or_default();
-        Ok(Self { job, inspector, drops, partitions: None, keep, erased, gathered: Mutex::default() })
+        Ok(Self {
+            job,
+            inspector,
+            drops,
+            partitions: None,
+            keep,
+            erased,
+            holder: Holder::new(&job.project.memory),
+            gathered: Mutex::default(),
+        })
     }
 
     /// Takes neighbouring rows, which have the table's columns and then perhaps their origin.
@@ -108,16 +118,21 @@ impl<'a> Intake<'a> {
         }
         pieces.retain(|piece| piece.segment.rows > 0);
         self.hold(pieces)?;
+        tally.hold(&self.holder)?;
         self.gathered.lock().note(lot, tally);
         Ok(())
     }
 
     fn hold(&self, pieces: Vec<Piece>) -> Result<()> {
+        let held =
+            |pieces: Vec<Piece>| pieces.into_iter().map(|piece| self.holder.hold(piece)).collect::<Result<Vec<_>, _>>();
         let Keep::Staged(stage) = self.keep else {
+            let pieces = held(pieces)?;
             self.gathered.lock().pieces.extend(pieces);
             return Ok(());
         };
         let (mut due, small): (Vec<Piece>, Vec<Piece>) = pieces.into_iter().partition(Piece::is_large);
+        let small = held(small)?;
         let bytes: u64 = small.iter().map(Piece::bytes).sum();
         let mut gathered = self.gathered.lock();
         gathered.loose.extend(small);

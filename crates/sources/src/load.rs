@@ -1,7 +1,7 @@
 //! One load of a source: its passes, and what they teach.
 
 use tidegate_core::settings::Reading;
-use tidegate_core::{Cancel, Column, Digest, Duration, Type, Zone};
+use tidegate_core::{Cancel, Column, Digest, Duration, Memory, Type, Zone};
 
 use crate::fault::Flaw;
 use crate::pass::{Opened, Reader};
@@ -35,10 +35,11 @@ impl<'a> Load<'a> {
         learned: &Learned,
         zone: Zone,
         ignore_new: bool,
+        memory: &Memory,
     ) -> Result<Self, Error> {
         let mut load = Self {
             inputs,
-            settings: Settings::new(reading, learned, zone, ignore_new)?,
+            settings: Settings::new(reading, learned, zone, ignore_new, memory)?,
             before: learned.clone(),
             evidence: Vec::new(),
             stamps: Vec::new(),

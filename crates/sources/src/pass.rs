@@ -24,6 +24,8 @@ pub struct Reader<'a> {
     pub settings: &'a Settings<'a>,
     pub plan: &'a Plan,
     pub schema: SchemaRef,
+    /// Bytes of rows in a part.
+    pub part_bytes: usize,
     /// Bytes of text in a stretch.
     pub stretch: usize,
     /// Buffers to use again, since fresh memory costs more than reading into it does.
@@ -63,14 +65,18 @@ impl<'a> Reader<'a> {
     ) -> Self {
         let size = |input: &Input| if let Input::File(found) = input { format::text_size(found) } else { 0 };
         let share = inputs.iter().map(size).sum::<u64>() / rayon::current_num_threads() as u64;
+        let part_bytes = settings.memory.run_bytes(rayon::current_num_threads());
         let stretch = match sink {
-            Some(_) if settings.reading.limit.is_none() => (share / 2 + 1).clamp(2 << 20, 24 << 20) as usize,
+            Some(_) if settings.reading.limit.is_none() => {
+                ((share / 2 + 1).clamp(2 << 20, 24 << 20) as usize).min(part_bytes / 2)
+            }
             _ => ((1 << 20) / inputs.len().max(1)).clamp(32 << 10, 256 << 10),
         };
         Self {
             settings,
             plan,
             schema: schema_of(&plan.columns()),
+            part_bytes,
             stretch,
             buffers: Mutex::default(),
             inputs,
@@ -121,7 +127,7 @@ impl<'a> Reader<'a> {
         self.settings.reading.limit.is_some_and(|limit| self.taken.fetch_add(rows, Relaxed) + rows >= limit)
     }
 
-    fn go_on(&self) -> Result<(), Stop> {
+    pub fn go_on(&self) -> Result<(), Stop> {
         if self.room() == 0 { Err(Stop::Halted) } else { self.check() }
     }
 
@@ -136,6 +142,15 @@ impl<'a> Reader<'a> {
     /// The rest of the pass need only look, which spares the sink rows that would be thrown away.
     pub fn expect_again(&self) {
         self.gave_up.fetch_or(self.may_give_up, Relaxed);
+    }
+
+    /// Refuses `what` if it would take more `bytes` than there is room for. Up to the size of a long record, anything goes.
+    pub fn admit(&self, what: &str, bytes: u64, remedy: &str) -> Result<(), Stop> {
+        let memory = &self.settings.memory;
+        match bytes <= memory.allowance().max(limits::RECORD) as u64 {
+            true => Ok(()),
+            false => Err(Stop::System(format!("{}; or {remedy}", memory.too_small(what, bytes as usize)).into())),
+        }
     }
 
     pub fn check(&self) -> Result<(), Stop> {

@@ -19,10 +19,7 @@ use crate::value::Refusal;
 use crate::{Part, limits};
 
 pub const BATCH_ROWS: usize = 64 << 10;
-/// Wide tables get shorter batches.
-const BATCH_CELLS: usize = 4 << 20;
 const PART_ROWS: usize = 7 * BATCH_ROWS;
-const PART_BYTES: usize = 96 << 20;
 
 /// What one stretch of an input showed.
 #[derive(Debug, Default)]
@@ -109,9 +106,10 @@ impl<'a> Rows<'a> {
         Ok(Some(self.builders.insert_full(name.to_owned(), builder).0))
     }
 
-    /// The most rows to add at once.
+    /// The most rows to add at once. Wide tables get shorter batches.
     pub fn batch_rows(&self) -> usize {
-        (BATCH_CELLS / self.builders.len().max(self.task.reader.plan.columns.len()).max(1)).clamp(1, BATCH_ROWS)
+        let reader = self.task.reader;
+        (reader.part_bytes / 16 / self.builders.len().max(reader.plan.columns.len()).max(1)).clamp(1, BATCH_ROWS)
     }
 
     /// Adds `count` rows. `cells` gives those of each column, by its number. About `expected` rows are still to come.
@@ -226,7 +224,7 @@ impl<'a> Rows<'a> {
         if batch.num_rows() > 0 {
             self.part.push(batch);
         }
-        if self.part.bytes >= PART_BYTES || self.part.rows >= PART_ROWS { self.end_part() } else { Ok(()) }
+        if self.part.bytes >= reader.part_bytes || self.part.rows >= PART_ROWS { self.end_part() } else { Ok(()) }
     }
 
     fn end_part(&mut self) -> Result<(), Stop> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use encoding_rs::Encoding;
 use tidegate_core::settings::{DeclaredColumn, Reading};
-use tidegate_core::{Column, Type, Zone};
+use tidegate_core::{Column, Memory, Type, Zone};
 
 use crate::value::time::Format;
 use crate::{Error, Learned};
@@ -12,6 +12,7 @@ use crate::{Error, Learned};
 pub struct Settings<'a> {
     pub reading: &'a Reading,
     pub zone: Zone,
+    pub memory: Memory,
     pub encoding: &'static Encoding,
     /// See [`Load::leave_packed`](crate::Load::leave_packed).
     pub packed: HashSet<String>,
@@ -23,7 +24,13 @@ pub struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    pub fn new(reading: &'a Reading, learned: &Learned, zone: Zone, ignore_new: bool) -> Result<Self, Error> {
+    pub fn new(
+        reading: &'a Reading,
+        learned: &Learned,
+        zone: Zone,
+        ignore_new: bool,
+        memory: &Memory,
+    ) -> Result<Self, Error> {
         let label = reading.encoding.as_deref().unwrap_or("utf-8");
         let encoding = Encoding::for_label_no_replacement(label.as_bytes())
             .ok_or_else(|| Error::Setting(format!("`{label}` is not an `encoding`; try windows-1252 or utf-16")))?;
@@ -40,7 +47,7 @@ impl<'a> Settings<'a> {
         let declared = aliases.chain(reading.columns.iter().map(|column| (column.name.as_str(), column))).collect();
         let learned: HashSet<_> = learned.columns().into_iter().map(|column| column.name).collect();
         let (ignore_new, packed) = (ignore_new && !learned.is_empty(), HashSet::new());
-        Ok(Self { reading, zone, encoding, packed, declared, formats, ignore_new, learned })
+        Ok(Self { reading, zone, memory: memory.clone(), encoding, packed, declared, formats, ignore_new, learned })
     }
 
     /// The column that a heading stands for. `index` names a heading that has no letters.

@@ -19,6 +19,8 @@ pub enum Error {
     #[error("cannot write a checkpoint of the Delta log of `{asset}`: {problem}")]
     Checkpoint { asset: String, problem: String },
     #[error(transparent)]
+    Spill(std::io::Error),
+    #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
     #[error(transparent)]
     Parquet(#[from] parquet::errors::ParquetError),

@@ -48,16 +48,15 @@ pub fn repeated(batches: &[Keys]) -> Result<Vec<Vec<At>>> {
         return Ok(Vec::new());
     }
     let rows = quick.iter().map(|quick| quick.hashes.len()).sum();
-    let (mut once, mut twice) = (Sieve::new(rows), Sieve::new(rows));
-    for batch in &quick {
-        batch.for_each(|_, hash| {
-            if once.insert(hash) {
-                twice.insert(hash);
-            }
-        });
-    }
+    let mut repeats = Repeats::new(rows);
+    quick.iter().for_each(|batch| repeats.add(batch));
     let suspects = batches.par_iter().zip(&quick).enumerate().map(|(batch, (keys, quick))| {
-        Ok(twice.pass(keys, quick)?.into_iter().map(|(row, hash)| (hash, (batch, row as usize))).collect::<Vec<_>>())
+        Ok(repeats
+            .twice
+            .pass(keys, quick)?
+            .into_iter()
+            .map(|(row, hash)| (hash, (batch, row as usize)))
+            .collect::<Vec<_>>())
     });
     let mut suspects: Vec<(Digest, At)> = suspects.collect::<Result<Vec<_>>>()?.concat();
     suspects.par_sort_unstable();
@@ -98,13 +97,38 @@ impl Index {
     }
 }
 
-struct Quick {
+/// Which keys may have come twice.
+pub(crate) struct Repeats {
+    once: Sieve,
+    pub twice: Sieve,
+    /// How many rows may have had the key of an earlier one.
+    pub count: usize,
+}
+
+impl Repeats {
+    pub const BYTES_PER_ROW: usize = 2 * Sieve::BYTES_PER_ROW;
+
+    pub fn new(rows: usize) -> Self {
+        Self { once: Sieve::new(rows), twice: Sieve::new(rows), count: 0 }
+    }
+
+    pub fn add(&mut self, keys: &Quick) {
+        keys.for_each(|_, hash| {
+            if self.once.insert(hash) {
+                self.twice.insert(hash);
+                self.count += 1;
+            }
+        });
+    }
+}
+
+pub(crate) struct Quick {
     hashes: arrow::buffer::ScalarBuffer<i64>,
     whole: Option<NullBuffer>,
 }
 
 impl Quick {
-    fn of(keys: &[ArrayRef]) -> Self {
+    pub fn of(keys: &[ArrayRef]) -> Self {
         let hashes = match keys {
             // Ids tend to be dense and in order, so as their own hashes they neither collide nor miss the cache.
             [only] if let Some(ints) = only.as_primitive_opt::<Int64Type>() => ints.values().clone(),
@@ -114,7 +138,7 @@ impl Quick {
     }
 
     #[inline]
-    fn for_each(&self, mut visit: impl FnMut(usize, i64)) {
+    pub fn for_each(&self, mut visit: impl FnMut(usize, i64)) {
         match &self.whole {
             None => self.hashes.iter().enumerate().for_each(|(row, hash)| visit(row, *hash)),
             Some(whole) => whole.valid_indices().for_each(|row| visit(row, self.hashes[row])),
@@ -122,13 +146,17 @@ impl Quick {
     }
 }
 
-struct Sieve {
+/// Given more rows than it was made for, it only lets more keys pass.
+pub(crate) struct Sieve {
     words: Vec<u64>,
     bits: u32,
 }
 
 impl Sieve {
-    fn new(rows: usize) -> Self {
+    /// At most.
+    pub const BYTES_PER_ROW: usize = 2;
+
+    pub fn new(rows: usize) -> Self {
         let bits = (rows.max(8) * 8).next_power_of_two().ilog2();
         Self { words: vec![0; 1 << (bits - 6)], bits }
     }
@@ -149,8 +177,12 @@ impl Sieve {
         std::mem::replace(word, *word | bit) & bit != 0
     }
 
+    pub fn add(&mut self, keys: &Quick) {
+        keys.for_each(|_, hash| _ = self.insert(hash));
+    }
+
     /// The rows that may be in it, with their exact hashes.
-    fn pass(&self, keys: &[ArrayRef], quick: &Quick) -> Result<Vec<(u32, Digest)>> {
+    pub fn pass(&self, keys: &[ArrayRef], quick: &Quick) -> Result<Vec<(u32, Digest)>> {
         let mut rows = Vec::new();
         quick.for_each(|row, hash| {
             let (word, bit) = self.slot(hash);

@@ -3,10 +3,12 @@
 //! Invariant: one journal entry is the only act of publishing. Files are synced before the entry that names them,
 //! and never change afterwards.
 
+mod buckets;
 mod delta;
 mod erasure;
 mod error;
 mod head;
+mod holder;
 pub mod instance;
 mod journal;
 pub mod keys;
@@ -22,13 +24,15 @@ mod store;
 pub mod upkeep;
 pub mod upsert;
 
+pub use buckets::Buckets;
 pub use erasure::{Erasure, Files, Marks};
 pub use error::{Error, Result};
 pub use head::{Basis, Content, Head, Seen, Taken};
+pub use holder::{Claim, Held, Holder, in_turns};
 pub use journal::{Entry, Update};
 pub use lease::Lease;
 pub use ledger::*;
-pub use piece::{Piece, select, totals};
+pub use piece::{Piece, bytes_of, select, totals};
 pub use record::*;
 pub use stage::Stage;
 pub use storage::{Folder, Storage, storage_at};

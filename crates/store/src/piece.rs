@@ -1,4 +1,4 @@
-//! A table as a list of pieces, each in memory or in a file.
+//! A table as a list of pieces, each in memory, spilled or in a file.
 //!
 //! A candidate table is the published pieces, less some, plus some. So it can be gated whole before anything is
 //! rewritten, and a gate reads new and old rows in one way.
@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use tidegate_core::{Column, Digest, Zone, columns_of, conform, schema_of};
 use tidegate_profile::fingerprint::row_hashes;
 
+use crate::holder::{Claim, Spilled};
 use crate::parquet::Opened;
 use crate::{DataFile, Error, Holding, Ledger, Lot, ORIGIN, Result, Segment, Store};
 
@@ -23,7 +24,8 @@ pub struct Piece {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
-    Memory(Vec<RecordBatch>),
+    Memory(Vec<RecordBatch>, Option<Arc<Claim>>),
+    Spilled(Arc<[Spilled]>),
     File { path: Arc<str>, file: Arc<DataFile>, offset: u64 },
 }
 
@@ -31,7 +33,7 @@ impl Piece {
     /// `sum` is that of the batches' row hashes, which the caller has at hand.
     pub fn new(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>, sum: Digest) -> Self {
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        Self { holds, segment: Segment { lot, position, rows, sum }, place: Place::Memory(batches) }
+        Self { holds, segment: Segment { lot, position, rows, sum }, place: Place::Memory(batches, None) }
     }
 
     pub fn hashed(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>) -> Self {
@@ -41,15 +43,23 @@ impl Piece {
 
     pub fn in_memory(&self) -> Option<&[RecordBatch]> {
         match &self.place {
-            Place::Memory(batches) => Some(batches),
-            Place::File { .. } => None,
+            Place::Memory(batches, _) => Some(batches),
+            _ => None,
         }
     }
 
     pub(crate) fn path(&self) -> Option<&str> {
         match &self.place {
-            Place::Memory(_) => None,
             Place::File { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The batches of a piece that is not in a file of the store, with at least the wanted columns.
+    pub(crate) fn loose(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<RecordBatch>> {
+        match &self.place {
+            Place::Spilled(batches) => batches.iter().map(|batch| batch.read(is_wanted)).collect(),
+            _ => Ok(self.in_memory().unwrap_or_default().to_vec()),
         }
     }
 
@@ -84,6 +94,33 @@ impl Ledger {
 /// Their rows, and the sum of those rows' hashes.
 pub fn totals<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> (u64, Digest) {
     pieces.into_iter().fold((0, Digest(0)), |(rows, sum), piece| (rows + piece.segment.rows, sum + piece.segment.sum))
+}
+
+/// A slice counts for itself, not for the buffers that it shares.
+pub fn bytes_of(batch: &RecordBatch) -> u64 {
+    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0) as u64).sum()
+}
+
+/// As [`Store::scan_places`], of the pieces that are not in its files. A batch has at least the wanted columns.
+pub(crate) fn each_loose<T: Send, E: From<Error> + Send>(
+    pieces: &[Piece],
+    is_wanted: &(dyn Fn(&str) -> bool + Sync),
+    visit: impl Fn(usize, usize, RecordBatch) -> Result<T, E> + Sync,
+) -> Result<Vec<Vec<T>>, E> {
+    let each = |(index, piece): (usize, &Piece)| {
+        let batches = piece.in_memory().unwrap_or_default();
+        let sizes: Vec<usize> = match &piece.place {
+            Place::Spilled(batches) => batches.iter().map(|batch| batch.rows).collect(),
+            _ => batches.iter().map(RecordBatch::num_rows).collect(),
+        };
+        let firsts = Vec::from_iter(sizes.iter().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows))));
+        let read = |batch: usize| match &piece.place {
+            Place::Spilled(batches) => batches[batch].read(is_wanted),
+            _ => Ok(batches[batch].clone()),
+        };
+        firsts.into_par_iter().enumerate().map(|(batch, first)| visit(index, first, read(batch)?)).collect()
+    };
+    pieces.par_iter().enumerate().map(each).collect()
 }
 
 /// Row hashes, which leave out where a row came from.
@@ -159,13 +196,10 @@ impl Store {
             file.groups().into_par_iter().enumerate().map(read_group).collect::<Result<Vec<_>, E>>()
         });
         let from_files = from_files.collect::<Result<Vec<_>, E>>()?;
-        let from_memory = |(index, piece): (usize, &Piece)| {
-            let batches = piece.in_memory().unwrap_or_default().iter();
-            let placed = batches.scan(0, |end, batch| Some((std::mem::replace(end, *end + batch.num_rows()), batch)));
-            let each = Vec::from_iter(placed).into_par_iter();
-            each.map(|(first, batch)| visit(index, first, select(batch, columns)?)).collect::<Result<Vec<T>, E>>()
-        };
-        let mut found = pieces.par_iter().enumerate().map(from_memory).collect::<Result<Vec<_>, E>>()?;
+        let names: foldhash::HashSet<&str> = columns.iter().map(|column| column.name.as_str()).collect();
+        let mut found = each_loose(pieces, &|name| names.contains(name), |index, first, batch| {
+            visit(index, first, select(&batch, columns)?)
+        })?;
         from_files.into_iter().flatten().flatten().for_each(|(index, made)| found[index].push(made));
         Ok(found)
     }
@@ -175,7 +209,10 @@ impl Store {
         let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
         for piece in pieces {
             let fields = match &piece.place {
-                Place::Memory(batches) => {
+                Place::Spilled(batches) => {
+                    batches.first().map(|batch| batch.schema.fields().clone()).unwrap_or_default()
+                }
+                Place::Memory(batches, _) => {
                     batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default()
                 }
                 Place::File { path, file, .. } if opened.insert(path) => {

@@ -5,14 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use tidegate_core::{Cancel, Column, Digest};
 
 use crate::delta::table_folder;
+use crate::holder::in_turns;
 use crate::parquet::encode;
-use crate::piece::Place;
+use crate::piece::{Place, bytes_of};
 use crate::{Attached, Attachment, DataFile, Error, Head, Holding, Ledger, Piece, Record, Result, Segment, Store};
 
 /// Small pieces are packed into files of up to this many rows or bytes.
@@ -38,10 +37,8 @@ impl Piece {
     /// Roughly what it takes in memory, or in its file.
     pub fn bytes(&self) -> u64 {
         match &self.place {
-            Place::Memory(batches) => {
-                let arrays = batches.iter().flat_map(RecordBatch::columns);
-                arrays.map(|array| array.to_data().get_slice_memory_size().unwrap_or(0) as u64).sum()
-            }
+            Place::Memory(batches, _) => batches.iter().map(bytes_of).sum(),
+            Place::Spilled(batches) => batches.iter().map(|batch| batch.bytes).sum(),
             Place::File { file, .. } => file.size / file.segments.len() as u64,
         }
     }
@@ -52,14 +49,21 @@ impl Piece {
     }
 }
 
+/// About what rows take once they are read, of which a file's size tells little: a missing value takes none of it.
+fn decoded(rows: u64, size: u64, width: u64) -> u64 {
+    rows * width * 8 + size
+}
+
 impl Stage<'_> {
     /// Writes the pieces to new files, and gives them back as pieces of those files.
     pub fn write(&self, mut pieces: Vec<Piece>) -> Result<Vec<Piece>> {
         pieces.retain(|piece| piece.segment.rows > 0);
         pieces.sort_by_key(Piece::order);
         let (mut packs, mut rows, mut bytes) = (Vec::<Vec<Piece>>::new(), 0, 0);
+        let width = self.width(&pieces)?;
         for piece in pieces {
-            let size = piece.bytes();
+            let size =
+                if piece.path().is_some() { decoded(piece.segment.rows, piece.bytes(), width) } else { piece.bytes() };
             (rows, bytes) = (rows + piece.segment.rows, bytes + size);
             match packs
                 .last_mut()
@@ -72,8 +76,13 @@ impl Stage<'_> {
                 }
             }
         }
-        let files = packs.into_par_iter().map(|pack| self.write_pack(&pack)).collect::<Result<Vec<_>>>()?;
-        Ok(files.into_iter().flatten().collect())
+        Ok(in_turns(packs, |pack| self.write_pack(&pack))?.concat())
+    }
+
+    /// How many columns the pieces in files have, going by the last.
+    fn width(&self, pieces: &[Piece]) -> Result<u64> {
+        let last = pieces.iter().rfind(|piece| piece.path().is_some());
+        Ok(self.store.columns_in(last.map_or(&[], std::slice::from_ref))?.len() as u64)
     }
 
     fn write_pack(&self, pack: &[Piece]) -> Result<Vec<Piece>> {
@@ -134,7 +143,7 @@ impl Stage<'_> {
                 |(piece, run): (&Piece, _)| Piece::hashed(piece.holds, piece.segment.lot, piece.segment.position, run);
             self.write(pieces.iter().zip(runs).map(hashed).collect())
         };
-        Ok(pieces.par_chunk_by(same_file).map(rewrite).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        Ok(in_turns(pieces.chunk_by(same_file).collect(), rewrite)?.concat())
     }
 
     /// The files that hold exactly these pieces. A file that is wholly among them is kept as it is, unless it is
@@ -159,8 +168,12 @@ impl Stage<'_> {
                     .push(path.clone());
             }
         }
-        let due = tiers.into_values().filter(|paths| paths.len() >= if compact { 2 } else { MERGE_AT });
-        due.flatten().for_each(|path| drop(files.remove(&path)));
+        let enough = if compact { 2 } else { MERGE_AT };
+        for mut due in tiers.into_values().filter(|paths| paths.len() >= enough) {
+            let width = self.width(&Vec::from_iter(Piece::of_file(&due[0], &files[&due[0]]).take(1)))?;
+            due.retain(|path| decoded(files[path].rows(), files[path].size, width) < FILE_BYTES / 2);
+            due.iter().filter(|_| due.len() >= enough).for_each(|path| drop(files.remove(path)));
+        }
 
         let staying: foldhash::HashSet<&str> = files.keys().map(String::as_str).collect();
         let loose =

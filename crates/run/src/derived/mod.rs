@@ -15,7 +15,7 @@ use tidegate_core::words::excerpt;
 use tidegate_core::{Column, Digest, Instant, conform, schema_of};
 use tidegate_project::{Drift, Kind, Problem};
 use tidegate_store::upsert::Incoming;
-use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, totals};
+use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, bytes_of, totals};
 
 use crate::decide::Reason;
 use crate::engine::Batches;
@@ -89,34 +89,34 @@ impl<'a> Results<'a> {
             job,
             self.inspector,
             drops,
-            if job.asset.loading.upsert.is_some() { Keep::Memory } else { Keep::Staged(self.stage) },
+            if job.asset.loading.upsert.is_some() { Keep::Held } else { Keep::Staged(self.stage) },
         )
     }
 
     /// Takes all the rows of one partition, or of the whole table.
     pub fn take(&self, intake: &Intake, partition: Option<Instant>, mut batches: Batches) -> Result<()> {
-        let mut position = 0;
+        let (mut position, most) =
+            (0, self.inspector.job.project.memory.run_bytes(rayon::current_num_threads()) as u64);
+        let is_full = |rows: usize, bytes: u64| rows >= PART_ROWS || bytes >= most;
         let mut parts = std::iter::from_fn(move || {
-            let (start, mut part) = (position, Vec::new());
-            while position - start < PART_ROWS
+            let (start, mut part, mut bytes) = (position, Vec::new(), 0);
+            while !is_full(position - start, bytes)
                 && let Some(batch) = batches.next()
             {
                 let Ok(batch) = batch.map_err(|error| part.push(Err(error))) else { break };
-                position += batch.num_rows();
+                (position, bytes) = (position + batch.num_rows(), bytes + bytes_of(&batch));
                 part.push(Ok(batch));
             }
-            (!part.is_empty()).then_some((start as u64, part))
+            (!part.is_empty()).then_some((start as u64, part, is_full(position - start, bytes)))
         });
-        let take = |(position, part): (u64, Vec<Result<RecordBatch>>)| {
+        let take = |(position, part, _): (u64, Vec<Result<RecordBatch>>, bool)| {
             let fitted =
                 part.into_iter().filter_map(|batch| batch.and_then(|batch| self.fit(&batch, partition)).transpose());
             intake.take(Lot { partition, delivery: None }, position, fitted.collect::<Result<_>>()?)
         };
         // Most results are one part, and those are not worth waking other threads for.
         match parts.next() {
-            Some(first) if first.1.iter().flatten().map(RecordBatch::num_rows).sum::<usize>() >= PART_ROWS => {
-                std::iter::once(first).chain(parts).par_bridge().try_for_each(take)
-            }
+            Some(first @ (.., true)) => std::iter::once(first).chain(parts).par_bridge().try_for_each(take),
             first => first.map_or(Ok(()), take),
         }
     }
@@ -254,15 +254,14 @@ fn deduplicate(
         pieces.into_iter().partition(|piece| piece.holds == Holding::Table);
     let (count, (rule, deletes)) =
         (totals(&rows).0, crate::source::upsert_rule(inspector.job, upsert, inspector.columns, vec![])?);
-    let incoming =
-        Incoming::new(&rule, rows, |batch| deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose())?;
+    let incoming = Incoming::new(&rule, rows, &inspector.job.project.memory, |batch| {
+        deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose()
+    })?;
     count_dropped(report, "superseded", incoming.superseded());
-    count_dropped(report, "deleted", incoming.deleted());
-    if let Some(first) = incoming.ties.first() {
-        let failing = Failing {
-            rows: incoming.ties.iter().map(|ties| ties.num_rows() as u64).sum(),
-            example: Some((Default::default(), inspector.example(first, 0, &[]))),
-        };
+    count_dropped(report, "deleted", incoming.deleted()?);
+    if let Some((ties, first)) = incoming.ties()? {
+        let failing =
+            Failing { rows: totals(&ties).0, example: Some((Default::default(), inspector.example(&first, 0, &[]))) };
         let hint = Some(
             "a step's rows have no order of their own; add a column that decides to `upsert: { order_by }`".to_owned(),
         );
@@ -271,7 +270,7 @@ fn deduplicate(
             is_final: true,
             ..counting("key", None, &failing, count, "tie with a different row of the same key")
         });
-        gate.reject_all(inspector, "key", &incoming.ties)?;
+        gate.reject_all("key", &ties)?;
     }
     others.extend(incoming.into_pieces(|piece| Ok(Vec::from_iter((piece.holds == Holding::Table).then_some(piece))))?);
     Ok(others)

@@ -81,11 +81,8 @@ impl Gate<'_> {
         };
         let examine = |(mut batch, mut tally, whole): (Batch, Tally, Option<Whole>)| {
             batch.checks.extend(examine(inspector, &batch, &tally, whole)?);
-            let profile = tally
-                .profiler
-                .take()
-                .filter(|_| batch.drifts && tally.new_rows + tally.dropped.values().sum::<u64>() > 0);
-            Ok((batch, profile.map(|profiler| profiler.finish()), tally))
+            let drifts = batch.drifts && tally.new_rows + tally.dropped.values().sum::<u64>() > 0;
+            Ok((batch, tally.take_profile(drifts)?, tally))
         };
         let examined = batches
             .into_iter()

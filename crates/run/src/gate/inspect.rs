@@ -49,6 +49,7 @@ pub(crate) struct Tally {
     /// For each rule.
     pub(super) failing: Vec<Failing>,
     pub(super) profiler: Option<Profiler>,
+    pub(super) samples: super::samples::Samples,
 }
 
 #[derive(Clone, Default)]
@@ -149,6 +150,7 @@ impl<'a> Inspector<'a> {
             extremes: BTreeMap::new(),
             failing: vec![Failing::default(); self.rules.len()],
             profiler: self.profiles.then(|| Profiler::new(self.columns, &private())),
+            samples: Default::default(),
         }
     }
 
@@ -237,6 +239,7 @@ impl Tally {
         other.extremes.iter().for_each(|(name, span)| self.widen(name, *span));
         self.failing.iter_mut().zip(other.failing).for_each(|(failing, other)| failing.merge(other));
         self.profiler.iter_mut().zip(other.profiler).for_each(|(profiler, other)| profiler.merge(other));
+        self.samples.merge(other.samples);
     }
 
     fn widen(&mut self, name: &str, (least, greatest): (i64, i64)) {

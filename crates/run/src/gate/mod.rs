@@ -11,6 +11,7 @@ mod pattern;
 mod pushed;
 mod rejected;
 mod rules;
+mod samples;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -43,6 +43,6 @@ impl RowChecks {
 
 impl Inspector<'_> {
     pub fn forget_profile(&self, tally: &mut Tally) {
-        tally.profiler = self.tally().profiler;
+        (tally.profiler, tally.samples) = (self.tally().profiler, Default::default());
     }
 }

@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, StringArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{AsArray, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::take_record_batch;
 use foldhash::HashMap;
 use tidegate_core::Digest;
 use tidegate_profile::fingerprint::row_hashes;
-use tidegate_store::{Holding, Lot, Piece, beside, select};
+use tidegate_store::{Holder, Holding, Lot, Piece, beside, select};
 
-use super::{FAILED_CHECKS, Gate, Inspector};
+use super::{FAILED_CHECKS, Gate};
 use crate::intake::{filter, labelled};
 use crate::{Error, Result};
 
+/// About what it takes to note which checks a row has failed.
+const NAMES_BYTES: usize = 250;
+
 impl Gate<'_> {
     /// Adds rows that failed a check which is not one of the intake's.
-    pub fn reject_all(&mut self, inspector: &Inspector, name: &str, batches: &[RecordBatch]) -> Result<()> {
-        let rejected = batches.iter().filter_map(|batch| {
-            inspector.rejected(batch, &[(name, BooleanBuffer::new_set(batch.num_rows()))]).transpose()
-        });
-        self.rejected.push(vec![Piece::hashed(Holding::Rejected, Lot::default(), 0, rejected.collect::<Result<_>>()?)]);
+    pub fn reject_all(&mut self, name: &str, pieces: &[Piece]) -> Result<()> {
+        self.rejected.push(self.failing(name, pieces, &Holder::new(&self.job.project.memory))?);
         Ok(())
     }
 
@@ -29,30 +29,61 @@ impl Gate<'_> {
         match looks.len() {
             0 => self.whole_batches(),
             1 => Ok(looks.concat()),
-            _ => self.merge(&looks),
+            _ => self.merge_in_parts(looks),
         }
     }
 
     /// When batches stop and no row is to blame, all their rows are there to be seen.
     fn whole_batches(&self) -> Result<Vec<Piece>> {
-        let mut rejected = Vec::new();
-        for (failed, pieces) in &self.unexplained {
-            let whole = self.job.store.scan(pieces, self.columns, |piece, batch| {
-                let rows = labelled(
-                    &batch,
-                    self.columns,
-                    FAILED_CHECKS,
-                    Arc::new(StringArray::new_repeated(failed, batch.num_rows())),
-                )?;
-                Ok::<_, Error>(Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, vec![rows]))
-            })?;
-            rejected.extend(whole.into_iter().flatten());
+        let holder = Holder::new(&self.job.project.memory);
+        let each = self.unexplained.iter().map(|(failed, pieces)| self.failing(failed, pieces, &holder));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// All the rows of the pieces, as having `failed`.
+    fn failing(&self, failed: &str, pieces: &[Piece], holder: &Holder) -> Result<Vec<Piece>> {
+        let label = |piece: &Piece, batch: RecordBatch| {
+            let names = Arc::new(StringArray::new_repeated(failed, batch.num_rows()));
+            let rows = vec![labelled(&batch, self.columns, FAILED_CHECKS, names)?];
+            Ok::<_, Error>(holder.hold(Piece::hashed(
+                Holding::Rejected,
+                piece.segment.lot,
+                piece.segment.position,
+                rows,
+            ))?)
+        };
+        Ok(self.job.store.scan(pieces, self.columns, label)?.concat())
+    }
+
+    /// Rows go to a part by their hash, so that identical ones meet.
+    fn merge_in_parts(&self, looks: Vec<Vec<Piece>>) -> Result<Vec<Piece>> {
+        let size = |piece: &Piece| {
+            2 * piece.bytes() as usize + piece.segment.rows as usize * (8 * self.columns.len() + NAMES_BYTES)
+        };
+        let (memory, wanted) = (&self.job.project.memory, looks.iter().flatten().map(size).sum());
+        let (room, holder) = (memory.take(wanted), Holder::new(memory));
+        let count = room.parts(wanted);
+        let divide = |_: &Piece, batch: RecordBatch| {
+            let mut rows = vec![Vec::new(); count];
+            for (hash, row) in row_hashes(&select(&batch, self.columns)?).into_iter().zip(0..) {
+                rows[hash.0 as usize % count].push(row);
+            }
+            let take = |(part, rows): (usize, Vec<u32>)| {
+                let rows = vec![take_record_batch(&batch, &UInt32Array::from(rows))?];
+                Ok((part, holder.hold(Piece::new(Holding::Rejected, Lot::default(), 0, rows, Digest(0)))?))
+            };
+            rows.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty()).map(take).collect::<Result<Vec<_>>>()
+        };
+        let mut parts = vec![vec![Vec::new(); looks.len()]; count];
+        for (look, pieces) in looks.iter().enumerate() {
+            let divided = self.job.store.scan(pieces, &beside(self.columns, FAILED_CHECKS), divide)?;
+            divided.into_iter().flatten().flatten().for_each(|(part, piece)| parts[part][look].push(piece));
         }
-        Ok(rejected)
+        parts.into_iter().map(|looks| Ok(holder.hold(self.merge(&looks)?)?)).collect()
     }
 
     /// Identical rows fail alike, so the nth copy of a row that one look found is the nth copy that another did.
-    fn merge(&self, looks: &[Vec<Piece>]) -> Result<Vec<Piece>> {
+    fn merge(&self, looks: &[Vec<Piece>]) -> Result<Piece> {
         let (mut names, mut firsts) = (HashMap::<(Digest, u64), Vec<String>>::default(), Vec::new());
         for pieces in looks {
             let mut copies = HashMap::<Digest, u64>::default();
@@ -74,11 +105,6 @@ impl Gate<'_> {
             let failed = StringArray::from_iter_values(identities.iter().map(|identity| names[identity].join("; ")));
             labelled(&rows, self.columns, FAILED_CHECKS, Arc::new(failed))
         };
-        Ok(vec![Piece::hashed(
-            Holding::Rejected,
-            Lot::default(),
-            0,
-            firsts.into_iter().map(label).collect::<Result<_>>()?,
-        )])
+        Ok(Piece::hashed(Holding::Rejected, Lot::default(), 0, firsts.into_iter().map(label).collect::<Result<_>>()?))
     }
 }

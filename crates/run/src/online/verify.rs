@@ -207,7 +207,12 @@ fn upserted(runner: &Runner, route: &Route, pushes: &[Record]) -> Result<(Vec<Pi
     let Rule { key, order_by, keep_first, .. } = &route.rule;
     let rule = Rule { key: key.clone(), order_by: order_by.clone(), keep_first: *keep_first, ranks };
     let deletes = |batch: &RecordBatch| route.deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose();
-    let incoming = Incoming::new(&rule, vec![Piece::hashed(Holding::Table, Lot::default(), 0, batches)], deletes)?;
+    let incoming = Incoming::new(
+        &rule,
+        vec![Piece::hashed(Holding::Table, Lot::default(), 0, batches)],
+        &runner.project.memory,
+        deletes,
+    )?;
     Ok((incoming.into_pieces(|piece| Ok(vec![piece]))?, rule.ranks))
 }
 

@@ -58,7 +58,8 @@ impl Reader<'_> {
     ) -> Result<T> {
         let job = self.job;
         let ignores = job.asset.contract.new_columns == NewColumns::Ignore;
-        let mut load = Load::plan(inputs, &self.source.reading, learned, job.project.zone, ignores)?;
+        let mut load =
+            Load::plan(inputs, &self.source.reading, learned, job.project.zone, ignores, &job.project.memory)?;
         let private = private_given(job.project, job.store, job.asset, &BTreeMap::new())?;
         loop {
             let columns = load.columns();
@@ -115,7 +116,7 @@ impl Reader<'_> {
 
     fn keep(&self, columns: &[Column]) -> Keep<'_> {
         match self.stage {
-            Some(_) if self.job.asset.loading.upsert.is_some() => Keep::Memory,
+            Some(_) if self.job.asset.loading.upsert.is_some() => Keep::Held,
             Some(stage) => Keep::Staged(stage),
             None => Keep::Columns(
                 columns.iter().filter(|column| crate::gate::looks_again(self.job.asset, column)).cloned().collect(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
 use tidegate_core::settings;
-use tidegate_core::{Cancel, Column, Zone};
+use tidegate_core::{Cancel, Column, Memory, Zone};
 use tidegate_project::{Asset, Kind, Problem};
 use tidegate_sources::{Found, Input, Learned, Load, Pass};
 use tidegate_store::{Basis, Build, Delivery, Holding, Ledger, Lot, Status};
@@ -73,7 +73,7 @@ pub fn read_file<T: Send>(
     fold: impl Fn(&[Column], Vec<RecordBatch>) -> T + Sync,
 ) -> Result<(Vec<Column>, Vec<T>)> {
     let (name, inputs, reading) = (file.name.clone(), [Input::File(file)], settings::Reading::default());
-    let mut load = Load::plan(&inputs, &reading, &Learned::default(), zone, false)?;
+    let mut load = Load::plan(&inputs, &reading, &Learned::default(), zone, false, &Memory::default())?;
     loop {
         let (columns, parts) = (load.columns(), parking_lot::Mutex::new(std::collections::BTreeMap::new()));
         let sink = |part: tidegate_sources::Part| {

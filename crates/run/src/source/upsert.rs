@@ -1,5 +1,6 @@
 //! An asset's `upsert`, put in the store's terms and applied to a source.
 
+use arrow::array::RecordBatch;
 use tidegate_core::Column;
 use tidegate_project::{Keep, Upsert};
 use tidegate_store::upsert::{Incoming, Rule, merge, origin, with_origin};
@@ -28,16 +29,13 @@ pub(super) fn apply(
     let (contested, mut kept): (Vec<Piece>, Vec<Piece>) =
         kept.into_iter().partition(|piece| matches!(piece.holds, Holding::Table | Holding::Deleted));
     let (rule, deletes) = upsert_rule(job, upsert, &ledger.columns, ledger.ranks())?;
-    let mut incoming =
-        Incoming::new(&rule, rows, |batch| deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose())?;
-    let deleted = incoming.deleted();
-    let (merged, beaten) = merge(stage, &rule, &with_origin(&ledger.columns), &mut incoming, contested)?;
-    count_dropped(report, "superseded", incoming.superseded() + beaten);
-    count_dropped(report, "deleted", deleted);
-    kept.extend(merged);
-    new.extend(
-        incoming.into_pieces(|piece| if piece.is_large() { stage.write(vec![piece]) } else { Ok(vec![piece]) })?,
-    );
+    let deletes = |batch: &RecordBatch| deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose();
+    let incoming = Incoming::new(&rule, rows, &job.project.memory, deletes)?;
+    count_dropped(report, "deleted", incoming.deleted()?);
+    let merged = merge(stage, &rule, &with_origin(&ledger.columns), incoming, contested, deletes)?;
+    count_dropped(report, "superseded", merged.superseded);
+    kept.extend(merged.kept);
+    new.extend(merged.new);
     Ok((kept, new))
 }
 

@@ -38,12 +38,17 @@ pub fn read(bytes: &mut dyn Read, task: &Task) -> Result<(), Stop> {
         while !task.reader.is_sample() && !bytes.fill_buf()?.is_empty() {
             let (mut blocks, mut size, above) = (Vec::new(), 0, position);
             while size < task.reader.stretch / 2 && !bytes.fill_buf()?.is_empty() {
-                let block = block(&mut bytes, &marker)?;
+                let block = block(&mut bytes, &marker, task)?;
                 size += block.bytes.len();
                 position += block.rows as u64;
                 blocks.push(block);
             }
-            task.share(scope, above, move |rows| parse(header, blocks, above, rows))?;
+            // One huge block at a time is all that there is room for.
+            match size > task.reader.part_bytes {
+                true => task.run(above, |rows| parse(header, blocks, above, rows)),
+                false => task.share(scope, above, move |rows| parse(header, blocks, above, rows))?,
+            }
+            task.reader.go_on()?;
         }
         Ok(())
     })
@@ -53,11 +58,16 @@ fn broken() -> io::Error {
     io::Error::other("a block of it is incomplete or does not hold the rows that it claims")
 }
 
-fn block(source: &mut impl BufRead, marker: &[u8]) -> io::Result<Block> {
+fn block(source: &mut impl BufRead, marker: &[u8], task: &Task) -> Result<Block, Stop> {
     let (rows, mut bytes) = (count(source, &mut Vec::new())?, Vec::new());
     let len = count(source, &mut bytes)? + marker.len();
+    // The library copies a block and decodes all of it. A length that the file does not bear out is damage.
+    if let Err(refusal) = task.reader.admit("a block of it", 4 * len as u64, "write it in smaller blocks") {
+        let is_there = io::copy(&mut source.take(len as u64), &mut io::sink())? == len as u64;
+        return Err(if is_there { refusal } else { broken().into() });
+    }
     let whole = source.take(len as u64).read_to_end(&mut bytes)? == len && bytes.ends_with(marker);
-    if whole { Ok(Block { rows, bytes }) } else { Err(broken()) }
+    if whole { Ok(Block { rows, bytes }) } else { Err(broken().into()) }
 }
 
 /// A number that is not negative, seven bits to a byte. Its bytes are added to `seen`.

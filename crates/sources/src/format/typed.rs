@@ -11,6 +11,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use tidegate_core::Type;
 
 use super::decode;
@@ -21,7 +22,8 @@ use crate::settings::Settings;
 use crate::{Batches, Cause};
 
 pub const STRETCH_ROWS: usize = 4 * BATCH_ROWS;
-const STRETCH_BYTES: usize = 64 << 20;
+/// Writers end a page, and a dictionary, at about a megabyte each.
+const PAGE_BYTES: usize = 2 << 20;
 
 pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
     let file = File::open(path)?;
@@ -29,18 +31,29 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
     let groups = metadata.metadata().row_groups();
     let rows_of = |group: usize| groups[group].num_rows().clamp(0, 1 << 40) as usize;
     let open = |chosen: Vec<usize>| -> Result<ParquetRecordBatchReader, Stop> {
-        let widest =
-            chosen.iter().map(|group| groups[*group].total_byte_size().max(0) as usize / rows_of(*group).max(1)).max();
+        let widest = chosen.iter().map(|group| decoded_bytes(&groups[*group]) / rows_of(*group).max(1)).max();
         // Each reader has a file of its own, since clones of one share an offset.
         let metadata = decode(|| with_text_layouts(metadata, &chosen, task.reader.settings))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone());
         let batch_rows =
-            (STRETCH_BYTES / widest.unwrap_or(0).max(8 * metadata.schema().fields().len()).max(1)).clamp(1, BATCH_ROWS);
+            (task.reader.part_bytes / 4 / widest.unwrap_or(0).max(8 * metadata.schema().fields().len()).max(1))
+                .clamp(1, BATCH_ROWS);
         decode(|| builder.with_row_groups(chosen).with_batch_size(batch_rows).build())
     };
     let total = (0..groups.len()).map(rows_of).fold(0, usize::saturating_add);
-    // Too few row groups to busy every thread: one decodes, and the others take its batches.
-    if task.reader.is_sample() || task.reader.is_limited() || groups.len() < rayon::current_num_threads().max(2) {
+    // A reader holds a page of each column, which in a wide table is much.
+    let pages = |group: &RowGroupMetaData| {
+        group.columns().iter().map(|chunk| (chunk.uncompressed_size().max(0) as usize).min(PAGE_BYTES)).sum::<usize>()
+    };
+    let (pages, threads) = (groups.iter().map(pages).max().unwrap_or(0), rayon::current_num_threads());
+    task.reader.admit("a page of each of its columns", pages as u64, "write it with smaller row groups")?;
+    let room = task.reader.settings.memory.take(pages * threads);
+    // Too few row groups to busy every thread, or no room for their pages: one decodes, and the others take its batches.
+    if task.reader.is_sample()
+        || task.reader.is_limited()
+        || groups.len() < threads.max(2)
+        || room.bytes() < pages * threads
+    {
         return library(open((0..groups.len()).collect())?, stretch_rows(total), task);
     }
     rayon::in_place_scope(|scope| {
@@ -68,6 +81,12 @@ pub fn parquet(path: &Path, task: &Task) -> Result<(), Stop> {
         }
         Ok(())
     })
+}
+
+/// As the file states it, which is good enough to choose the size of a batch.
+fn decoded_bytes(group: &RowGroupMetaData) -> usize {
+    let text = group.columns().iter().filter_map(|chunk| chunk.unencoded_byte_array_data_bytes());
+    text.fold(group.total_byte_size(), i64::saturating_add).max(0) as usize
 }
 
 fn stretch_rows(total: usize) -> usize {
@@ -166,9 +185,12 @@ pub fn share(
                 Ok(batch) => batch,
                 Err(stop) => return hand_on(held).and(Err(stop)),
             };
-            for start in (0..batch.num_rows().max(1)).step_by(BATCH_ROWS) {
-                held.push(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)));
-                if held.rows >= stretch_rows.min(task.reader.room()) || held.bytes >= STRETCH_BYTES {
+            // A wide batch is cut too, since converting it may copy it.
+            let most = task.reader.part_bytes / 2;
+            let step = (most / 8 / batch.num_columns().max(1)).clamp(1, BATCH_ROWS);
+            for start in (0..batch.num_rows().max(1)).step_by(step) {
+                held.push(batch.slice(start, step.min(batch.num_rows() - start)));
+                if held.rows >= stretch_rows.min(task.reader.room()) || held.bytes >= most {
                     hand_on(std::mem::take(&mut held))?;
                 }
             }

@@ -32,10 +32,16 @@ struct Row {
 
 pub fn read(path: &Path, task: &Task) -> Result<(), Stop> {
     let file = File::open(path)?;
-    let unpacked = decode(|| zip::ZipArchive::new(BufReader::new(&file)))?.decompressed_size();
-    if unpacked.is_some_and(|size| size > limits::expansion(file.metadata().map_or(0, |facts| facts.len())).into()) {
+    let mut archive = decode(|| zip::ZipArchive::new(BufReader::new(&file)))?;
+    if archive
+        .decompressed_size()
+        .is_some_and(|size| size > limits::expansion(file.metadata().map_or(0, |facts| facts.len())).into())
+    {
         return Err(io::Error::other(limits::EXPANDS).into());
     }
+    // Cells name their text by its place in one list, which the library keeps.
+    let texts = archive.by_name("xl/sharedStrings.xml").map_or(0, |list| list.size());
+    task.reader.admit("its text", 2 * texts, "save it as CSV")?;
     let mut workbook: Workbook = decode(|| calamine::open_workbook(path))?;
     let sheet = choose(&mut workbook, task.reader.settings.reading.sheet.as_deref())?;
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(Stop::of)?;

@@ -63,7 +63,8 @@ impl Source {
 
     fn inputs(&mut self, inputs: &[Input]) -> Loaded {
         let zone = self.zone.unwrap_or(Zone::UTC);
-        let mut load = Load::plan(inputs, &self.reading, &self.learned, zone, self.ignore_new).unwrap();
+        let mut load =
+            Load::plan(inputs, &self.reading, &self.learned, zone, self.ignore_new, &Default::default()).unwrap();
         for passes in 1.. {
             let (columns, parts) = (load.columns(), Mutex::new(Vec::new()));
             let sink = |part| {

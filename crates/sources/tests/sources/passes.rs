@@ -32,7 +32,7 @@ fn a_file_that_changes_is_read_again_and_not_for_ever() {
     let folder = folder(&[("a.csv", b"x\n1\n")]);
     let inputs = [Input::File(find(folder.path(), "a.csv").unwrap().remove(0))];
     let (reading, cancel) = (Reading::default(), Cancel::default());
-    let plan = || Load::plan(&inputs, &reading, &Learned::default(), Zone::UTC, false).unwrap();
+    let plan = || Load::plan(&inputs, &reading, &Learned::default(), Zone::UTC, false, &Default::default()).unwrap();
     let writes = AtomicUsize::new(0);
     let rewrite =
         |_| std::fs::write(folder.path().join("a.csv"), format!("y\nv{}\n", writes.fetch_add(1, SeqCst))).is_ok();
@@ -65,7 +65,7 @@ fn a_stream_is_opened_once_a_pass_and_its_failure_is_no_fault() {
     let loaded = Source::default().inputs(&stream(false));
     assert_eq!((loaded.types().as_str(), loaded.rows().len(), opened.load(SeqCst)), ("id int", 4, 1));
     let (inputs, reading) = (stream(true), Reading::default());
-    let mut load = Load::plan(&inputs, &reading, &Learned::default(), Zone::UTC, false).unwrap();
+    let mut load = Load::plan(&inputs, &reading, &Learned::default(), Zone::UTC, false, &Default::default()).unwrap();
     let error = load.read(&Cancel::default(), &|_| true).unwrap_err();
     assert_eq!(error.to_string(), "cannot read orders: connection lost");
 }
@@ -78,6 +78,9 @@ fn a_wrong_setting_is_an_error() {
     for source in
         [format("%Q"), format("%F %Z"), Source::default().with(|reading| reading.encoding = Some("klingon".into()))]
     {
-        assert!(matches!(Load::plan(&[], &source.reading, &source.learned, Zone::UTC, false), Err(Error::Setting(_))));
+        assert!(matches!(
+            Load::plan(&[], &source.reading, &source.learned, Zone::UTC, false, &Default::default()),
+            Err(Error::Setting(_))
+        ));
     }
 }

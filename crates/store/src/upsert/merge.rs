@@ -4,22 +4,40 @@
 //! files the columns that it leaves alone are copied as bytes.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch, interleave, max, min};
+use arrow::compute::{concat_batches, filter_record_batch, interleave, interleave_record_batch, max, min};
 use arrow::datatypes::Int64Type;
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest, schema_of};
 
-use super::{Fate, Incoming, Rule};
+use super::divide::{Part, divide};
+use super::{Fate, Incoming, Rule, Spot};
 use crate::keys::{At, Index};
 use crate::parquet::{Opened, Regroup};
 use crate::piece::{Place, hashes};
-use crate::{Holding, Lot, Piece, Result, Segment, Stage};
+use crate::{Holder, Holding, Lot, Piece, Result, Segment, Stage, totals};
+
+/// About what an incoming row takes in the index of their keys.
+const INDEX_BYTES: usize = 80;
+
+/// What an upsert makes of a source.
+#[derive(Default)]
+pub struct Merged {
+    /// The stored pieces, or what has become of them.
+    pub kept: Vec<Piece>,
+    pub new: Vec<Piece>,
+    /// The rows that lost, whether incoming or stored.
+    pub superseded: u64,
+}
 
 struct Contest<'a> {
     stage: &'a Stage<'a>,
     rule: &'a Rule,
     columns: &'a [Column],
-    incoming: &'a Incoming,
+    key: &'a [Column],
+    holder: &'a Holder,
+    /// The incoming rows, and the fate of each so far.
+    batches: Vec<RecordBatch>,
+    fates: Vec<Vec<Fate>>,
     index: Index,
     /// Of the first part of the incoming keys, if it is an int.
     bounds: Option<(i64, i64)>,
@@ -41,31 +59,78 @@ struct Edits {
     in_place: Vec<bool>,
 }
 
-/// The pieces of the source after the upsert, and how many stored rows were beaten. `stored` are all its pieces of
-/// the table and of deletes; `columns` end with the origin.
-pub fn merge(
+/// `stored` are all the source's pieces of the table and of deletes; `columns` end with the origin. `deletes` is as it
+/// was for `incoming`.
+pub fn merge<E: From<crate::Error> + Send>(
     stage: &Stage,
     rule: &Rule,
     columns: &[Column],
-    incoming: &mut Incoming,
+    incoming: Incoming,
+    stored: Vec<Piece>,
+    deletes: impl Fn(&RecordBatch) -> Result<Option<BooleanArray>, E> + Sync,
+) -> Result<Merged, E> {
+    let named = |name: &String| columns.iter().find(|column| column.name == *name).cloned();
+    let (key, mut merged) = (&Vec::from_iter(rule.key.iter().filter_map(named)), Merged::default());
+    let mut settle = |incoming: Incoming, stored: Vec<Piece>| {
+        let (kept, beaten) = contest(stage, rule, (columns, key), &incoming, stored)?;
+        merged.kept.extend(kept);
+        merged.superseded += incoming.superseded() + beaten;
+        let write = |piece: Piece| if piece.is_large() { stage.write(vec![piece]) } else { Ok(vec![piece]) };
+        incoming.into_pieces(write).map(|new| merged.new.extend(new))
+    };
+    let (memory, rows) = (incoming.holder.memory().clone(), totals(&incoming.pieces).0 as usize);
+    let bytes = incoming.pieces.iter().map(Piece::bytes).sum::<u64>() as usize + rows * INDEX_BYTES;
+    let wanted = if stored.is_empty() { 0 } else { bytes };
+    let room = memory.take(wanted);
+    if room.bytes() == wanted {
+        settle(incoming, stored)?;
+        return Ok(merged);
+    }
+    let most = rows / room.parts(wanted);
+    drop(room);
+    let parts = divide(stage.store, (rule, key), &incoming, stored, most)?;
+    settle(incoming, vec![])?;
+    let _room = memory.take(wanted / rows * most);
+    for Part { stored, rows } in parts {
+        settle(Incoming::new(rule, rows, &memory, &deletes)?, stored)?;
+    }
+    Ok(merged)
+}
+
+/// With all the incoming rows in memory. It gives the stored pieces as they are afterwards, and how many rows were beaten.
+fn contest(
+    stage: &Stage,
+    rule: &Rule,
+    (columns, key): (&[Column], &[Column]),
+    incoming: &Incoming,
     stored: Vec<Piece>,
 ) -> Result<(Vec<Piece>, u64)> {
-    if stored.is_empty() || incoming.batches.is_empty() {
+    if stored.is_empty() || incoming.pieces.is_empty() {
         return Ok((stored, 0));
     }
-    let keys: Vec<_> = incoming.batches.iter().map(|batch| rule.keys(batch)).collect();
-    let index = Index::new(&keys, |(batch, row)| matches!(incoming.fates[batch][row], Fate::Wins | Fate::Deletes));
+    let (mut batches, mut fates, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, piece) in incoming.pieces.iter().enumerate() {
+        let (all, mut first) = (incoming.fates(place)?, 0);
+        for batch in piece.loose(&|_| true)? {
+            starts.push((place, first));
+            fates.push(all[first..][..batch.num_rows()].to_vec());
+            first += batch.num_rows();
+            batches.push(batch);
+        }
+    }
+    let keys: Vec<_> = batches.iter().map(|batch| rule.keys(batch)).collect();
+    let index = Index::new(&keys, |(batch, row)| fates[batch][row].has_won());
     let ints = keys.iter().filter_map(|keys| keys.first()?.as_primitive_opt::<Int64Type>());
     let bounds = ints.clone().filter_map(min).min().zip(ints.filter_map(max).max());
-    let contest = Contest { stage, rule, columns, incoming, index, bounds };
-    let outcomes = stored.into_par_iter().map(|piece| contest.file(piece)).collect::<Result<Vec<_>>>()?;
-    let (mut pieces, mut beaten) = (Vec::new(), 0);
-    for outcome in outcomes {
-        outcome.fates.into_iter().for_each(|((batch, row), fate)| incoming.fates[batch][row] = fate);
-        pieces.extend(outcome.pieces);
-        beaten += outcome.beaten;
-    }
-    Ok((pieces, beaten))
+    let contest = Contest { stage, rule, columns, key, holder: &incoming.holder, batches, fates, index, bounds };
+    let file = |piece: Piece| {
+        let Outcome { pieces, fates, beaten } = contest.file(piece)?;
+        let spot = |(batch, row): At| Spot::new(starts[batch].0, starts[batch].1 + row);
+        incoming.decide(fates.into_iter().map(|(at, fate)| (spot(at), fate)))?;
+        Ok((pieces, beaten))
+    };
+    let (pieces, beaten): (Vec<_>, Vec<u64>) = stored.into_par_iter().map(file).collect::<Result<_>>()?;
+    Ok((pieces.concat(), beaten.iter().sum()))
 }
 
 impl Contest<'_> {
@@ -105,15 +170,8 @@ impl Contest<'_> {
         if self.bounds.zip(file.bounds(group, &self.rule.key[0])).is_some_and(apart) {
             return Ok(None);
         }
-        let key: Vec<Column> = self
-            .rule
-            .key
-            .iter()
-            .filter_map(|name| self.columns.iter().find(|column| column.name == *name))
-            .cloned()
-            .collect();
         let (mut rows, mut places, mut start) = (Vec::new(), Vec::new(), 0);
-        for batch in file.read(group, &key, None)? {
+        for batch in file.read(group, self.key, None)? {
             for (row, place) in self.index.find(batch.columns())? {
                 rows.push(start + row);
                 places.push(place);
@@ -124,7 +182,7 @@ impl Contest<'_> {
             return Ok(None);
         }
         let old = concat_batches(&schema_of(self.columns), &file.read(group, self.columns, Some(&rows))?)?;
-        let new = self.incoming.gather(&places)?;
+        let new = interleave_record_batch(&Vec::from_iter(&self.batches), &places)?;
         let (old_standing, new_standing) = (self.rule.standings(&old)?, self.rule.standings(&new)?);
         let (old_hashes, new_hashes) = (hashes(&old), hashes(&new));
         let beats: Vec<bool> = (0..rows.len()).map(|row| new_standing.of(row) > old_standing.of(row)).collect();
@@ -136,7 +194,7 @@ impl Contest<'_> {
                     .push((*place, if old_hashes[row] == new_hashes[row] { Fate::Repeats } else { Fate::Loses }));
                 continue;
             }
-            let stays = (self.incoming.fates[place.0][place.1] == Fate::Deletes) == (holds == Holding::Deleted);
+            let stays = (self.fates[place.0][place.1] == Fate::Deletes) == (holds == Holding::Deleted);
             outcome.beaten += u64::from(holds == Holding::Table);
             outcome.fates.extend(stays.then_some((*place, Fate::Placed)));
             segment.sum = segment.sum - old_hashes[row] + if stays { new_hashes[row] } else { Digest(0) };
@@ -148,7 +206,8 @@ impl Contest<'_> {
         }
         let revised: Vec<bool> = (0..rows.len()).map(|row| beats[row] && old_hashes[row] != new_hashes[row]).collect();
         let losers = filter_record_batch(&old, &revised.into())?;
-        outcome.pieces.push(Piece::hashed(Holding::Superseded, Lot::default(), segment.position, vec![losers]));
+        let losers = Piece::hashed(Holding::Superseded, Lot::default(), segment.position, vec![losers]);
+        outcome.pieces.push(self.holder.hold(losers)?);
         let rows = rows.into_iter().zip(&beats).filter(|(_, beats)| **beats).map(|(row, _)| row).collect();
         let beats = BooleanArray::from(beats);
         Ok(Some(Edits {

@@ -3,19 +3,24 @@
 //! Invariant: rows are ranked by what they hold and where they came from, never by when they were loaded, so every
 //! order of arrival gives the same winners. A loser is kept unless it is identical to the row that beat it.
 
+mod divide;
 mod merge;
+mod repeats;
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortOptions, filter_record_batch, interleave_record_batch};
 use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, Rows, SortField};
 use rayon::prelude::*;
-use tidegate_core::{Column, Digest, Type};
+use tidegate_core::{Column, Digest, Memory, Type};
 
-pub use self::merge::merge;
-use crate::keys::{At, Keys, repeated};
+pub use self::merge::{Merged, merge};
+use crate::keys::Keys;
 use crate::piece::hashes;
-use crate::{Holding, Ledger, ORIGIN, Piece, Result, Segment};
+use crate::{Buckets, Holder, Holding, Ledger, ORIGIN, Piece, Result, Segment, in_turns};
 
 /// An origin is a delivery's id above this many bits of row number.
 const ROW_BITS: u32 = 41;
@@ -50,23 +55,51 @@ pub struct Standings {
 
 /// Rows to be upserted, and what becomes of them.
 pub struct Incoming {
-    batches: Vec<RecordBatch>,
-    /// Each piece, and how many of the batches are its.
-    pieces: Vec<(Segment, usize)>,
-    fates: Vec<Vec<Fate>>,
-    /// The best rows of keys for which nothing says which is best.
-    pub ties: Vec<RecordBatch>,
+    pieces: Vec<Piece>,
+    holder: Holder,
+    /// For each piece, its rows that do not just win, each with a fate. Of several, the greatest holds.
+    verdicts: Buckets,
+    superseded: AtomicU64,
+    /// For each piece, the best rows of keys for which nothing says which is best.
+    tied: Buckets,
+    first_tie: Option<Spot>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
     Wins,
     Deletes,
     Loses,
     /// It lost to an identical row.
     Repeats,
-    /// It won, and has been written over the row that it beat.
+    /// It won, and has been written over the row that it beat, or taken to the part of the upsert that has that row.
     Placed,
+}
+
+/// An incoming piece and a row of it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Spot(u64);
+
+impl Fate {
+    const ALL: [Self; 5] = [Self::Wins, Self::Deletes, Self::Loses, Self::Repeats, Self::Placed];
+
+    fn has_won(self) -> bool {
+        matches!(self, Self::Wins | Self::Deletes)
+    }
+}
+
+impl Spot {
+    fn new(piece: usize, row: usize) -> Self {
+        Self((piece as u64) << 32 | row as u64)
+    }
+
+    fn piece(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+
+    fn row(self) -> usize {
+        self.0 as u32 as usize
+    }
 }
 
 impl Ledger {
@@ -85,6 +118,10 @@ impl Ledger {
 }
 
 impl Rule {
+    fn is_key(&self, column: &str) -> bool {
+        self.key.iter().any(|name| name == column)
+    }
+
     fn keys(&self, batch: &RecordBatch) -> Keys {
         self.key.iter().filter_map(|name| batch.column_by_name(name).cloned()).collect()
     }
@@ -113,106 +150,117 @@ impl Standings {
 }
 
 impl Incoming {
-    /// Settles the keys that come more than once among pieces that are in memory and have one schema. `deletes` says
-    /// for which rows of a batch `delete_when` holds.
+    /// Settles the keys that come more than once among pieces that have one schema and are not yet in files. `deletes`
+    /// says for which rows of a batch `delete_when` holds.
     pub fn new<E: From<crate::Error> + Send>(
         rule: &Rule,
         pieces: Vec<Piece>,
+        memory: &Memory,
         deletes: impl Fn(&RecordBatch) -> Result<Option<BooleanArray>, E> + Sync,
     ) -> Result<Self, E> {
-        let batches: Vec<RecordBatch> =
-            pieces.iter().flat_map(|piece| piece.in_memory().unwrap_or_default()).cloned().collect();
-        let outline = |piece: &Piece| (piece.segment, piece.in_memory().map_or(0, <[_]>::len));
-        let fates = |batch: &RecordBatch| {
-            Ok(match deletes(batch)? {
-                Some(deletes) => {
-                    deletes.iter().map(|holds| if holds == Some(true) { Fate::Deletes } else { Fate::Wins }).collect()
-                }
-                None => vec![Fate::Wins; batch.num_rows()],
-            })
-        };
-        let fates = batches.par_iter().map(fates).collect::<Result<_, E>>()?;
-        let mut incoming = Self { pieces: pieces.iter().map(outline).collect(), batches, fates, ties: Vec::new() };
-        incoming.settle_repeats(rule)?;
+        let holder = Holder::new(memory);
+        let (verdicts, tied) = (Buckets::new(&holder, pieces.len()), Buckets::new(&holder, pieces.len()));
+        let mut incoming = Self { pieces, holder, verdicts, superseded: AtomicU64::new(0), tied, first_tie: None };
+        incoming.settle(rule, deletes)?;
         Ok(incoming)
     }
 
-    fn settle_repeats(&mut self, rule: &Rule) -> Result<()> {
-        let groups = repeated(&self.batches.iter().map(|batch| rule.keys(batch)).collect::<Vec<_>>())?;
-        let judge = |groups: &[Vec<At>]| -> Result<_> {
-            let places = groups.concat();
-            let rows = self.gather(&places)?;
-            let (standings, hashes) = (rule.standings(&rows)?, hashes(&rows));
-            let (mut losers, mut ties, mut end) = (Vec::new(), Vec::new(), 0);
-            for group in groups {
-                let members = end..end + group.len();
-                end = members.end;
-                let best = members.clone().max_by_key(|row| standings.of(*row)).unwrap_or(members.start);
-                let tied = members.clone().filter(|row| standings.of(*row) == standings.of(best));
-                if tied.clone().any(|row| hashes[row] != hashes[best]) {
-                    ties.extend(tied.map(|row| places[row]));
-                }
-                let fate =
-                    |row: usize| (places[row], if hashes[row] == hashes[best] { Fate::Repeats } else { Fate::Loses });
-                losers.extend(members.filter(|row| *row != best).map(fate));
+    fn decide(&self, fates: impl IntoIterator<Item = (Spot, Fate)>) -> Result<()> {
+        let mut lost = 0;
+        self.verdicts.add(|lists| {
+            for (spot, fate) in fates {
+                lists[spot.piece()].push((spot.row() as u64) << 8 | fate as u64);
+                lost += u64::from(matches!(fate, Fate::Loses | Fate::Repeats));
             }
-            Ok((losers, ties))
-        };
-        for (losers, ties) in groups.par_chunks(8192).map(judge).collect::<Result<Vec<_>>>()? {
-            losers.into_iter().for_each(|((batch, row), fate)| self.fates[batch][row] = fate);
-            if !ties.is_empty() {
-                self.ties.push(self.gather(&ties)?);
-            }
-        }
+        })?;
+        self.superseded.fetch_add(lost, Ordering::Relaxed);
         Ok(())
     }
 
-    fn gather(&self, places: &[At]) -> Result<RecordBatch> {
-        Ok(interleave_record_batch(&self.batches.iter().collect::<Vec<_>>(), places)?)
+    /// Of each row of a piece.
+    fn fates(&self, piece: usize) -> Result<Vec<Fate>> {
+        let mut fates = vec![Fate::Wins; self.pieces[piece].segment.rows as usize];
+        for chunk in self.verdicts.read(piece) {
+            for verdict in chunk?.iter() {
+                let fate = &mut fates[(verdict >> 8) as usize];
+                *fate = Fate::ALL[usize::from(*verdict as u8)].max(*fate);
+            }
+        }
+        Ok(fates)
+    }
+
+    /// A new piece for each list of a piece's rows.
+    fn pick(&self, piece: usize, holds: Holding, lists: Vec<Vec<usize>>) -> Result<Vec<Piece>> {
+        let piece = &self.pieces[piece];
+        let batches = if lists.is_empty() { vec![] } else { piece.loose(&|_| true)? };
+        let firsts =
+            Vec::from_iter(batches.iter().scan(0, |end, batch| Some(std::mem::replace(end, *end + batch.num_rows()))));
+        let pick = |mut rows: Vec<usize>| {
+            rows.sort_unstable();
+            let place = |row: usize| {
+                let batch = firsts.partition_point(|first| *first <= row) - 1;
+                (batch, row - firsts[batch])
+            };
+            let rows =
+                interleave_record_batch(&Vec::from_iter(&batches), &Vec::from_iter(rows.into_iter().map(place)))?;
+            self.holder.hold(Piece::hashed(holds, piece.segment.lot, piece.segment.position, vec![rows]))
+        };
+        lists.into_iter().map(pick).collect()
+    }
+
+    /// The best rows of keys for which nothing says which is best, if there are any, and one of those rows to show.
+    pub fn ties(&self) -> Result<Option<(Vec<Piece>, RecordBatch)>> {
+        let Some(first) = self.first_tie else { return Ok(None) };
+        let tied = |piece: usize| {
+            let chunks = self.tied.read(piece).collect::<Result<Vec<_>>>()?;
+            let rows: Vec<usize> = chunks.iter().flatten().map(|row| *row as usize).collect();
+            self.pick(piece, Holding::Table, Vec::from_iter((!rows.is_empty()).then_some(rows)))
+        };
+        let all = (0..self.pieces.len()).into_par_iter().map(tied).collect::<Result<Vec<_>>>()?.concat();
+        let example = self.pick(first.piece(), Holding::Table, vec![vec![first.row()]])?[0].loose(&|_| true)?.remove(0);
+        Ok(Some((all, example)))
     }
 
     /// How many rows have lost so far.
     pub fn superseded(&self) -> u64 {
-        self.count(|fate| matches!(fate, Fate::Loses | Fate::Repeats))
+        self.superseded.load(Ordering::Relaxed)
     }
 
-    pub fn deleted(&self) -> u64 {
-        self.count(|fate| fate == Fate::Deletes)
+    pub fn deleted(&self) -> Result<u64> {
+        let count = |piece| Ok(self.fates(piece)?.iter().filter(|fate| **fate == Fate::Deletes).count() as u64);
+        (0..self.pieces.len()).into_par_iter().map(count).sum()
     }
 
-    fn count(&self, wanted: impl Fn(Fate) -> bool) -> u64 {
-        self.fates.iter().map(|fates| fates.iter().filter(|fate| wanted(**fate)).count() as u64).sum()
-    }
-
-    /// Each piece's winners, deletes and losers, after `finish` has had them.
+    /// Each piece's winners, deletes and losers, after `finish` has had them. What it leaves in memory is held to `memory`.
     pub fn into_pieces(self, finish: impl Fn(Piece) -> Result<Vec<Piece>> + Sync) -> Result<Vec<Piece>> {
-        let mut rest = self.batches.into_iter().zip(self.fates);
-        let pieces: Vec<_> = self
-            .pieces
-            .into_iter()
-            .map(|(segment, count)| (segment, rest.by_ref().take(count).collect::<Vec<_>>()))
-            .collect();
-        let divide = |(Segment { lot, position, sum, .. }, batches): (Segment, Vec<(RecordBatch, Vec<Fate>)>)| {
-            let only = |wanted: &dyn Fn(Fate) -> bool| -> Result<Vec<RecordBatch>> {
-                let some = batches.iter().filter(|(_, fates)| fates.iter().any(|fate| wanted(*fate)));
-                let mask = |fates: &[Fate]| {
-                    BooleanArray::new(
-                        arrow::buffer::BooleanBuffer::collect_bool(fates.len(), |row| wanted(fates[row])),
-                        None,
-                    )
-                };
-                some.map(|(batch, fates)| Ok(filter_record_batch(batch, &mask(fates))?)).collect()
+        let divide = |(place, piece): (usize, &Piece)| {
+            let Segment { lot, position, sum, .. } = piece.segment;
+            let (batches, fates) = (piece.loose(&|_| true)?, self.fates(place)?);
+            let only = |wanted: &[Fate]| -> Result<Vec<RecordBatch>> {
+                let (wanted, mut rest) = (Fate::ALL.map(|fate| wanted.contains(&fate)), fates.as_slice());
+                let masks = batches.iter().map(|batch| {
+                    let fates = rest.split_off(..batch.num_rows()).unwrap_or_default();
+                    (batch, BooleanBuffer::collect_bool(fates.len(), |row| wanted[fates[row] as usize]))
+                });
+                let some = masks.filter(|(_, mask)| mask.count_set_bits() > 0);
+                some.map(|(batch, mask)| Ok(filter_record_batch(batch, &BooleanArray::new(mask, None))?)).collect()
             };
             // The winners are nearly all the rows, so their sum is found from the others'.
-            let others: Digest = only(&|fate| fate != Fate::Wins)?.iter().flat_map(hashes).sum();
+            let others: Digest = only(&Fate::ALL[1..])?.iter().flat_map(hashes).sum();
             let divided = [
-                Piece::new(Holding::Table, lot, position, only(&|fate| fate == Fate::Wins)?, sum - others),
-                Piece::hashed(Holding::Deleted, lot, position, only(&|fate| fate == Fate::Deletes)?),
-                Piece::hashed(Holding::Superseded, lot, position, only(&|fate| fate == Fate::Loses)?),
+                Piece::new(Holding::Table, lot, position, only(&[Fate::Wins])?, sum - others),
+                Piece::hashed(Holding::Deleted, lot, position, only(&[Fate::Deletes])?),
+                Piece::hashed(Holding::Superseded, lot, position, only(&[Fate::Loses])?),
             ];
             drop(batches);
-            divided.into_iter().filter(|piece| piece.segment.rows > 0).map(&finish).collect::<Result<Vec<_>>>()
+            let finished = divided.into_iter().filter(|piece| piece.segment.rows > 0).map(&finish);
+            finished
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .flatten()
+                .map(|piece| self.holder.hold(piece))
+                .collect::<Result<Vec<_>>>()
         };
-        Ok(pieces.into_par_iter().map(divide).collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
+        Ok(in_turns(self.pieces.iter().enumerate().collect(), divide)?.concat())
     }
 }

@@ -1,0 +1,43 @@
+//! Keeps the samples of lots within `memory`. Each is small, but a load may have thousands of files or partitions.
+
+use tidegate_profile::Profile;
+use tidegate_store::{Claim, Held, Holder};
+
+use super::Tally;
+use crate::Result;
+
+/// The room that a tally's profiler has, and the parts of its sample for which there was none.
+#[derive(Default)]
+pub(super) struct Samples {
+    claims: Vec<Claim>,
+    packed: Vec<Held>,
+}
+
+impl Samples {
+    pub fn merge(&mut self, other: Self) {
+        self.claims.extend(other.claims);
+        self.packed.extend(other.packed);
+    }
+}
+
+impl Tally {
+    /// For a tally that will wait for the end of the load.
+    pub fn hold(&mut self, holder: &Holder) -> Result<()> {
+        let Some(profiler) = &mut self.profiler else { return Ok(()) };
+        match holder.claim(profiler.bytes()) {
+            Some(claim) => self.samples.claims.push(claim),
+            None => self.samples.packed.push(holder.keep(profiler.pack_sample())?),
+        }
+        Ok(())
+    }
+
+    /// The profile, if there is one and it is `wanted`. The sample is freed either way.
+    pub(super) fn take_profile(&mut self, wanted: bool) -> Result<Option<Profile>> {
+        let (samples, profiler) = (std::mem::take(&mut self.samples), self.profiler.take());
+        let Some(mut profiler) = profiler.filter(|_| wanted) else { return Ok(None) };
+        for packed in &samples.packed {
+            profiler.unpack_sample(&packed.words()?);
+        }
+        Ok(Some(profiler.finish()))
+    }
+}
