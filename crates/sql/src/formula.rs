@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::planner::SqlToRel;
 use tidegate_core::{Column, Type, Zone, conform};
@@ -52,7 +54,8 @@ impl Compiled {
         // Unlike a query, a lone expression would be coerced before it is rewritten.
         let expression = expression
             .transform_up(|part| local.rewrite(part, &names, session.serial.config_options()))
-            .and_then(|local| session.serial.create_physical_expr(local.data, &names))
+            .and_then(|local| spelt_out(session, local.data, &names))
+            .and_then(|expression| session.serial.create_physical_expr(expression, &names))
             .map_err(explain)?;
         let found = expression.data_type(&schema).map_err(explain)?;
         let kind = Type::of(&found).ok_or_else(|| {
@@ -78,6 +81,20 @@ impl Compiled {
             .and_then(|values| values.into_array(batch.num_rows()))
             .map_err(explain)
     }
+}
+
+/// `coalesce` and its kin exist only to be rewritten by a query's optimiser, which a lone expression never meets.
+fn spelt_out(session: &Session, expression: Expr, names: &DFSchema) -> datafusion::error::Result<Expr> {
+    let options = session.serial.config_options().clone();
+    let context = SimplifyContext::builder().with_schema(Arc::new(names.clone())).with_config_options(options).build();
+    let spell = |part| match part {
+        Expr::ScalarFunction(call) => Ok(match call.func.simplify(call.args, &context)? {
+            ExprSimplifyResult::Simplified(simpler) => Transformed::yes(simpler),
+            ExprSimplifyResult::Original(arguments) => Transformed::no(call.func.call(arguments)),
+        }),
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(ExprSimplifier::new(context.clone()).coerce(expression, names)?.transform_up(spell)?.data)
 }
 
 impl Formula for Compiled {
