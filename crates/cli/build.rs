@@ -1,4 +1,4 @@
-//! Gathers the examples that `init --example` writes, without any store that running them in place has left.
+//! Gathers the examples that `init --example` writes, without the store or the data that running them in place has left.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for entry in walkdir::WalkDir::new(from)
         .into_iter()
         .filter_entry(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+        .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.path().starts_with(from.join("flights/data"))))
     {
         let entry = entry?;
         let copy = to.join(entry.path().strip_prefix(from)?);

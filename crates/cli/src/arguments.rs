@@ -9,8 +9,8 @@ const AFTER_HELP: &str = "\
 Exit status: 0 fine, 1 a gate stopped something, 2 the command or project is wrong, 3 a step or the system failed.
 
 To see it work:
-  tidegate init loans --example loans
-  tidegate -C loans run";
+  tidegate init shop --example fraud
+  tidegate -C shop run";
 
 /// Takes tabular data from raw records to a model, and gates every table before it is published.
 #[derive(Parser)]
@@ -46,7 +46,7 @@ pub enum Command {
         /// Where; by default this folder
         dir: Option<PathBuf>,
         /// Start from a worked example
-        #[arg(long, value_name = "NAME", value_parser = crate::commands::init::examples())]
+        #[arg(long, value_name = "NAME", value_parser = crate::examples::names())]
         example: Option<String>,
     },
     /// Write a source for a file, with a contract drafted from its rows
@@ -58,7 +58,7 @@ pub enum Command {
     },
     /// Build what is stale, gate it and publish it
     Run {
-        /// Only these assets and what they need
+        /// Only these assets and what they need; `orders+` adds all after `orders`, and `+daily` all before `daily`
         assets: Vec<String>,
         #[command(flatten)]
         time: AsOf,
@@ -68,7 +68,7 @@ pub enum Command {
     },
     /// Say what a run would build and why, and change nothing
     Status {
-        /// Only these assets and what they need
+        /// Only these assets and what they need; `orders+` adds all after `orders`
         assets: Vec<String>,
         #[command(flatten)]
         time: AsOf,
@@ -101,7 +101,7 @@ pub enum Command {
     },
     /// Run the step tests in tests/: given rows in, expected rows out
     Test {
-        /// Only the tests whose name, file or asset holds one of these
+        /// Only the tests whose name, file or asset holds one of these, or those of the assets `+daily` or `orders+`
         names: Vec<String>,
     },
     /// The registry: a model's versions, its champion, and how each was made
@@ -117,7 +117,7 @@ pub enum Command {
     },
     /// List past runs and reviews, newest first
     Log {
-        /// Only those that did something to this asset
+        /// Only those that did something to this asset, or to one of `+daily` or `orders+`
         asset: Option<String>,
         /// How many to list
         #[arg(long, short = 'n', default_value_t = 20)]
@@ -158,6 +158,7 @@ pub enum Command {
     Contract(Contract),
     /// Rebuild some of a step's partitions
     Backfill {
+        /// The step; with `daily+`, the assets after it catch up too
         asset: String,
         /// A date or time in the first partition
         #[arg(long, value_name = "DATE")]
@@ -192,7 +193,7 @@ pub enum Command {
     Erase(crate::commands::erase::Arguments),
     /// Merge small files; runs also do this as they go
     Compact {
-        /// Only these assets
+        /// Only these assets; `+daily` and `orders+` work too
         assets: Vec<String>,
     },
     /// Delete the files that no present table, model or version within `retain` needs
@@ -205,6 +206,10 @@ pub enum Command {
     },
     /// Read the whole store back and check it for damage
     Verify,
+    /// Print the script that completes these commands in a shell
+    Completions(crate::commands::editors::Completions),
+    /// Write the JSON Schemas by which editors complete the project's YAML
+    Schema(crate::commands::editors::Schema),
 }
 
 #[derive(Subcommand)]

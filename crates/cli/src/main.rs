@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod examples;
 mod failure;
 mod listening;
 mod output;

@@ -1,7 +1,7 @@
 //! How rows become a table: `drop`, `upsert`, `partition` and `history`.
 
 use serde::Serialize;
-use tidegate_core::{Every, Instant, Zone};
+use tidegate_core::{Calendar, Every, Instant, Zone};
 
 use crate::contract::Spelling;
 use crate::problem::Result;
@@ -41,6 +41,9 @@ pub struct Partition {
     /// Only a step has one.
     #[serde(skip)]
     pub start: Option<Instant>,
+    /// A time in a step's last partition, if its data has come to an end.
+    #[serde(skip)]
+    pub end: Option<Instant>,
 }
 
 impl Loading {
@@ -84,13 +87,23 @@ impl Upsert {
 
 impl Partition {
     fn read(node: &Node, spell: Spelling, zone: Zone) -> Result<Self> {
-        let fields = node.fields(&["by", "every", "start"], &[])?;
+        let fields = node.fields(&["by", "every", "start", "end"], &[])?;
         let lengths = [("hour", Every::Hour), ("day", Every::Day), ("week", Every::Week), ("month", Every::Month)];
         let instant = |node: &Node| Instant::parse(&node.text()?, zone).map_err(|message| node.line.problem(message));
+        let (start, end) = (fields.read("start", instant)?, fields.read("end", instant)?);
+        if end.is_some_and(|end| start.is_none_or(|start| end < start)) {
+            return Err(node.line.problem("`end` needs a `start` that is not after it"));
+        }
         Ok(Self {
             by: spell(&fields.required("by")?.text()?),
             every: fields.required("every")?.choice(&lengths)?,
-            start: fields.read("start", instant)?,
+            start,
+            end,
         })
+    }
+
+    /// The time by which the partitions that are due at `as_of` are complete.
+    pub fn until(&self, calendar: Calendar, as_of: Instant) -> Instant {
+        self.end.map_or(as_of, |end| as_of.min(calendar.end_of(calendar.start_of(end))))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tidegate_core::{Calendar, Digest, Duration, Every, Instant};
 use tidegate_project::sql::Shelf;
-use tidegate_project::{Asset, Check, Kind, NewColumns, Origin, Project, Source, Test};
+use tidegate_project::{Asset, Check, Kind, NewColumns, Origin, Partition, Project, Source, Test};
 use tidegate_store::{Basis, Head, Seen, Taken};
 
 pub(crate) type Heads<'a> = &'a dyn Fn(&str) -> Arc<Head>;
@@ -78,7 +78,10 @@ pub(crate) fn wanted(project: &Project, asset: &Asset, heads: Heads, extent: Opt
                 extent.map(|files| Digest::of(&(files, gone)))
             }
             Kind::Source(_) => extent,
-            _ => Some(Digest::of(&(loading.partition.as_ref().map(|partition| partition.start), loading.keep_history))),
+            _ => Some(match &loading.partition {
+                Some(Partition { start, end: Some(end), .. }) => Digest::of(&(start, end, loading.keep_history)),
+                other => Digest::of(&(other.as_ref().map(|partition| partition.start), loading.keep_history)),
+            }),
         },
         checks: contract.checks.iter().map(|check| proof(project, asset, check, heads, as_of)).sum::<Digest>()
             + privacy(project, asset),

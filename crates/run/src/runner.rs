@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidegate_core::{Cancel, Duration, Instant};
-use tidegate_project::{Asset, Project};
+use tidegate_project::{Asset, Project, Selector};
 use tidegate_python::Workers;
 use tidegate_store::{Basis, Build, Outcome, Run, Status, Store};
 
@@ -39,10 +39,9 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     /// Builds these assets and what they need, or with no names all. `force` builds the named ones even if fresh.
-    pub fn run(&self, names: &[String], force: bool) -> Result<Run> {
-        let is_forced = |asset: &Asset| {
-            force && (names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(&asset.name)))
-        };
+    pub fn run(&self, selectors: &[String], force: bool) -> Result<Run> {
+        let names = &self.project.choose(selectors)?;
+        let is_forced = |asset: &Asset| force && (names.is_empty() || names.contains(&asset.name));
         let assets = self.select(names)?;
         let sources = Sources::open(self, &assets, false)?;
         let is_held = |asset: &Asset| asset.reads_outside() && matches!(sources, Sources::Held);
@@ -104,10 +103,10 @@ impl Runner<'_> {
     }
 
     /// Brings the asset's inputs up to date, and then rebuilds those of its partitions and no others.
-    pub fn backfill(&self, name: &str, backfill: &Backfill) -> Result<Run> {
-        let target = self.project.asset(name)?;
+    pub fn backfill(&self, selector: &str, backfill: &Backfill) -> Result<Run> {
+        let target = self.project.asset(Selector::parse(selector)?.name)?;
         slices::check_backfill(self, target, backfill)?;
-        let assets = self.select(std::slice::from_ref(&target.name))?;
+        let assets = self.select(&self.project.choose(&[selector.to_owned()])?)?;
         let sources = Sources::open(self, &assets, false)?;
         if target.reads_outside() && !matches!(sources, Sources::Loaded) {
             let instance = self.store.instance();
@@ -123,9 +122,9 @@ impl Runner<'_> {
     }
 
     /// What a run would build and why.
-    pub fn status(&self, names: &[String]) -> Result<Vec<Build>> {
+    pub fn status(&self, selectors: &[String]) -> Result<Vec<Build>> {
         let (mut stale, mut builds) = (BTreeSet::new(), Vec::new());
-        let assets = self.select(names)?;
+        let assets = self.select(&self.project.choose(selectors)?)?;
         let sources = Sources::open(self, &assets, false)?;
         for asset in assets {
             let (head, Look { reasons, supply, .. }) = (self.store.head(&asset.name), self.look(asset, &sources)?);

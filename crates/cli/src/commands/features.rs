@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::Value;
 use tidegate_core::words::{counted, number, quoted};
 use tidegate_core::{Column, schema_of};
-use tidegate_project::{Env, Problem};
+use tidegate_project::{Env, Kind, Problem};
 use tidegate_run::Error;
 use tidegate_run::online::{self, Ask, Cell, Features, Verified};
 
@@ -30,7 +30,7 @@ pub struct Get {
 
 #[derive(Args)]
 pub struct Verify {
-    /// Only these groups
+    /// Only these groups, or those among `+fraud` or `orders+`
     groups: Vec<String>,
     /// Compare at most this many entities of each group, chosen by hash
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(1..))]
@@ -67,7 +67,8 @@ pub fn get(global: &Global, env: &Env, Get { group, keys, at, format }: &Get) ->
 
 pub fn verify(global: &Global, env: &Env, Verify { groups, keys }: &Verify) -> Result {
     let workspace = Workspace::read(global.project(Needs::Assets, env)?)?;
-    let groups = online::verify(&workspace.runner(None, &()), groups, *keys as usize)?;
+    let groups = workspace.project.expand(groups, |asset| matches!(asset.kind, Kind::Features(_)))?;
+    let groups = online::verify(&workspace.runner(None, &()), &groups, *keys as usize)?;
     if groups.is_empty() {
         let hint = "define one, and build it with `tidegate run`".to_owned();
         return Err(Problem::new("there is no feature group to verify").hint(hint).into());

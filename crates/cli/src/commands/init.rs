@@ -3,20 +3,16 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use clap::builder::PossibleValuesParser;
-use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 use tidegate_contract::Draft;
 use tidegate_core::{Cancel, Column};
 use tidegate_project::{Env, PROJECT_FILE, Problem};
 
+use super::editors::{naming_its_schema, write_schemas};
 use crate::arguments::Global;
 use crate::failure::{Exit, Failure, Result};
 use crate::output;
 use crate::workspace::Needs;
-
-/// `build.rs` copies them here without any store that running them has left.
-static EXAMPLES: Dir = include_dir!("$OUT_DIR/examples");
 
 const INSTANCES: &str = "
 # The same assets on other data. The first is the default, and `--instance NAME` picks another.
@@ -29,15 +25,11 @@ const INSTANCES: &str = "
 #   mini_fresh: { limit: 1000 }
 ";
 
-pub fn examples() -> PossibleValuesParser {
-    PossibleValuesParser::new(EXAMPLES.dirs().filter_map(|example| example.path().to_str()))
-}
-
 pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Result {
     let typed = dir.unwrap_or(Path::new("."));
     let root = global.path(typed);
-    let files = match example.and_then(|name| EXAMPLES.get_dir(name)) {
-        Some(example) => files_of(example, example.path()),
+    let files = match example.and_then(crate::examples::files) {
+        Some(files) => files,
         None => {
             let name = std::path::absolute(&root)
                 .ok()
@@ -47,7 +39,7 @@ pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Resul
                 "name: {}\n# The zone of dates, partitions and times that carry none.\ntimezone: UTC\n{INSTANCES}",
                 json!(name.as_deref().unwrap_or("project"))
             );
-            vec![(PathBuf::from(PROJECT_FILE), settings.into_bytes())]
+            vec![(PathBuf::from(PROJECT_FILE), settings)]
         }
     };
     if let Some((taken, _)) = files.iter().find(|(path, _)| root.join(path).exists()) {
@@ -55,12 +47,12 @@ pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Resul
             .hint("name a new folder: `tidegate init DIR`".to_owned())
             .into());
     }
-    files.iter().try_for_each(|(path, bytes)| create(&root.join(path), bytes))?;
+    write_schemas(&root)?;
+    files.iter().try_for_each(|(file, text)| create(&root, file, text))?;
     std::fs::create_dir_all(root.join("assets"))
         .map_err(|error| Failure::system(format!("cannot make the folder assets: {error}")))?;
     let enter = dir.map(|dir| format!("cd {} && ", dir.display())).unwrap_or_default();
-    let next =
-        if example.is_some() { "tidegate run, and read README.md" } else { "tidegate add FILE, and then tidegate run" };
+    let next = if example.is_some() { "cat README.md" } else { "tidegate add FILE, and then tidegate run" };
     let whole = json!({"root": root, "files": files.iter().map(|(path, _)| path).collect::<Vec<_>>()});
     output::either(global.json, &whole, |_| format!("started a project in {}\nnext: {enter}{next}", typed.display()));
     Ok(Exit::Fine)
@@ -93,27 +85,18 @@ pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Resul
     let mut whole = Draft::new(&columns);
     parts.into_iter().for_each(|part| whole.merge(part));
     let (asset, yaml) = (format!("assets/{name}.yaml"), whole.yaml(&pattern));
-    create(&project.root.join(&asset), yaml.as_bytes())?;
+    create(&project.root, Path::new(&asset), &yaml)?;
     output::either(global.json, &json!({"name": name, "file": asset, "yaml": yaml}), |_| {
         format!("wrote {asset}:\n\n{yaml}\nread it over, and then: tidegate run")
     });
     Ok(Exit::Fine)
 }
 
-fn files_of(folder: &Dir, base: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let files = |entry: &DirEntry| match entry {
-        DirEntry::Dir(folder) => files_of(folder, base),
-        DirEntry::File(file) => {
-            vec![(file.path().strip_prefix(base).unwrap_or(file.path()).to_owned(), file.contents().to_vec())]
-        }
-    };
-    folder.entries().iter().flat_map(files).collect()
-}
-
-fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+fn create(root: &Path, file: &Path, text: &str) -> Result<()> {
+    let (path, text) = (&root.join(file), naming_its_schema(root, file, text));
     let written = path
         .parent()
         .map_or(Ok(()), std::fs::create_dir_all)
-        .and_then(|()| std::fs::File::create_new(path)?.write_all(bytes));
+        .and_then(|()| std::fs::File::create_new(path)?.write_all(text.as_bytes()));
     written.map_err(|error| Failure::system(format!("cannot write {}: {error}", path.display())))
 }

@@ -4,6 +4,7 @@ pub mod alerts;
 mod check;
 mod contract;
 mod diff;
+pub mod editors;
 pub mod erase;
 pub mod extend;
 pub mod features;
@@ -70,6 +71,8 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
         Command::Verify => upkeep::verify(global, env),
+        Command::Completions(arguments) => editors::completions(global, arguments),
+        Command::Schema(arguments) => editors::schema(global, arguments),
     };
     outcome.map_err(|failure| failure.redacted(env))
 }

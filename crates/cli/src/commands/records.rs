@@ -18,11 +18,12 @@ const MOST_VERSIONS: usize = 10;
 pub fn log(global: &Global, env: &Env, asset: Option<&str>, limit: usize) -> Result {
     let workspace =
         Workspace::read(global.project(if asset.is_some() { Needs::Assets } else { Needs::Settings }, env)?)?;
-    let asset = asset.map(|name| workspace.project.asset(name)).transpose()?.map(|asset| &asset.name);
+    let chosen = asset.map(|selector| workspace.project.choose(&[selector.to_owned()])).transpose()?;
+    let chosen = chosen.as_ref();
     let touches = |past: &Past| match past {
-        Past::Review(review) => asset.is_none_or(|asset| review.asset == *asset),
-        _ => asset.is_none_or(|asset| {
-            past.assets().iter().any(|build| build.name == *asset && build.status != Status::Fresh)
+        Past::Review(review) => chosen.is_none_or(|names| names.contains(&review.asset)),
+        _ => chosen.is_none_or(|names| {
+            past.assets().iter().any(|build| names.contains(&build.name) && build.status != Status::Fresh)
         }),
     };
     let past: Vec<Past> = past_runs(&workspace.store).filter_ok(touches).take(limit).try_collect()?;

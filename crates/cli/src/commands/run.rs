@@ -24,7 +24,7 @@ pub fn run(global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bo
 
 pub fn run_for(caller: Caller, global: &Global, env: &Env, assets: &[String], time: &AsOf, force: bool) -> Result {
     watched(global, env, Subject::Run(assets.to_vec()), caller, |project, ended| {
-        if project.select(assets)?.is_empty() {
+        if project.choose(assets)?.is_empty() && project.assets.is_empty() {
             Message::notice("there are no assets yet")
                 .hints(["`tidegate add FILE` writes a source for a file".to_owned()])
                 .say();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tidegate_core::words::{counted, excerpt};
-use tidegate_project::{Env, Problem, StepTest};
+use tidegate_project::{Env, Problem, Selector, StepTest};
 use tidegate_run::Tested;
 
 use crate::arguments::Global;
@@ -14,8 +14,11 @@ pub fn test(global: &Global, env: &Env, names: &[String]) -> Result {
     let workspace = Workspace::look(global.project(Needs::Assets, env)?)?;
     let (runner, root) = (workspace.runner(None, &()), &workspace.project.root);
     let mut tests = workspace.project.tests().map_err(|problems| Failure::from(problems).under(root))?;
+    let (selectors, parts): (Vec<String>, _) = names.iter().cloned().partition(|word| Selector::has_plus(word));
+    let chosen = workspace.project.choose(&selectors)?;
     tests.retain(|StepTest { name, file, asset, .. }| {
-        names.is_empty() || names.iter().any(|wanted| [name, file, asset].iter().any(|text| text.contains(wanted)))
+        let is_named = parts.iter().any(|wanted| [name, file, asset].iter().any(|text| text.contains(wanted)));
+        names.is_empty() || is_named || chosen.contains(asset)
     });
     if tests.is_empty() && !names.is_empty() {
         return Err(Problem::new(format!("no test matches `{}`", names.join("`, `"))).into());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tidegate_core::words::{counted, suggest};
-use tidegate_project::{Env, Problem, Project};
+use tidegate_project::{Env, Problem, Project, Selector};
 use tidegate_store::upkeep::{self, Collected, Compacted, Verified};
 
 use super::instance::leased;
@@ -12,8 +12,10 @@ use crate::output::{self, Message};
 use crate::workspace::{Needs, Workspace};
 
 pub fn compact(global: &Global, env: &Env, assets: &[String]) -> Result {
-    let Workspace { store, cancel, .. } = &Workspace::write(global.project(Needs::Settings, env)?, "compact")?;
+    let needs = if assets.iter().any(|word| Selector::has_plus(word)) { Needs::Assets } else { Needs::Settings };
+    let Workspace { project, store, cancel, .. } = &Workspace::write(global.project(needs, env)?, "compact")?;
     let stored = store.assets();
+    let assets = project.expand(assets, |asset| stored.contains(&asset.name))?;
     if let Some(unknown) = assets.iter().find(|name| !stored.contains(name)) {
         return Err(Problem::new(format!("there is no published table `{unknown}`"))
             .hint(suggest(unknown, stored.iter().map(String::as_str)))

@@ -124,7 +124,7 @@ impl<'a> Alerts<'a> {
             _ if subject == asked => true,
             Subject::Project | Subject::Refresh | Subject::Schedule => false,
             Subject::Run(assets) if assets.is_empty() => run.assets.len() == project.assets.len(),
-            Subject::Run(assets) => assets.iter().all(has_run),
+            Subject::Run(assets) => project.choose(assets).is_ok_and(|names| names.iter().all(has_run)),
         };
         self.change(|incidents| incidents.close(is_over, self.clock.now()))
     }

@@ -49,7 +49,8 @@ pub(crate) fn check_backfill(runner: &Runner, asset: &Asset, backfill: &Backfill
     let calendar = Calendar { every: partition.every, zone: runner.project.zone };
     let chosen = backfill.partitions(partition, calendar, runner.as_of);
     if chosen.is_empty() {
-        let hint = "a partition can be built from the step's `start` on, once it is complete at `--as-of`".to_owned();
+        let hint = "a partition can be built from the step's `start` to any `end`, once it is complete at `--as-of`"
+            .to_owned();
         return Err(Problem::new(format!(
             "`{}` has no partition from {} to {}",
             asset.name,
@@ -88,7 +89,7 @@ pub(crate) fn check_backfill(runner: &Runner, asset: &Asset, backfill: &Backfill
 impl Backfill {
     fn partitions(&self, partition: &Partition, calendar: Calendar, as_of: Instant) -> BTreeSet<Instant> {
         calendar
-            .complete(self.from.max(partition.start.unwrap_or(self.from)), as_of)
+            .complete(self.from.max(partition.start.unwrap_or(self.from)), partition.until(calendar, as_of))
             .take_while(|start| *start <= self.to)
             .collect()
     }
@@ -107,10 +108,11 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
     if !ledger.notes.partitions.as_ref().is_some_and(is_cut_alike) {
         ledger.slices.clear();
     }
-    ledger.slices.retain(|start, _| *start >= first);
+    let last = partition.until(calendar, Instant(i64::MAX));
+    ledger.slices.retain(|start, _| (first..last).contains(start));
     let survivors: BTreeSet<Instant> = ledger.slices.keys().copied().collect();
 
-    let due: Vec<Instant> = calendar.complete(first, job.bindings.as_of).take(MOST_PARTITIONS + 1).collect();
+    let due: Vec<Instant> = calendar.complete(first, last.min(job.bindings.as_of)).take(MOST_PARTITIONS + 1).collect();
     if due.len() > MOST_PARTITIONS {
         return Err(Error::wrong(format!("`start` would make more than {MOST_PARTITIONS} partitions")));
     }
@@ -183,7 +185,7 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
         .chain(
             due.iter()
                 .copied()
-                .chain(calendar.complete(due.last().copied().unwrap_or(first), Instant(i64::MAX)))
+                .chain(calendar.complete(due.last().copied().unwrap_or(first), last))
                 .find(|start| !ledger.slices.contains_key(start)),
         )
         .min();

@@ -1,0 +1,4 @@
+training_set:
+  from: flights
+  time: asked_at
+  features: [conditions, congestion]

@@ -1,0 +1,3 @@
+source:
+  files: data/airlines.csv
+key: carrier

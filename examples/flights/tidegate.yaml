@@ -1,0 +1,3 @@
+name: flights
+timezone: America/New_York
+vars: { late_minutes: 15 }

@@ -1,0 +1,5 @@
+source:
+  files: data/customers.csv
+key: id
+columns:
+  email: { pii: true }
