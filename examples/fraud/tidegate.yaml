@@ -11,4 +11,4 @@ instances:
   full_fresh: {}                                                          # what ships
   full_stable: { from: full_fresh, frozen: true }                         # all the data, held still
   midi: { from: full_stable, sample: { by: customers.id, share: 0.4 } }   # enough to judge a change
-  mini: { from: full_stable, sample: { by: customers.id, keys: 5 } }      # small enough to read
+  mini: { from: full_stable, sample: { by: customers.id, keys: 20 } }     # small enough to read
