@@ -28,7 +28,8 @@ PART = re.compile(
 )
 FILE = re.compile(r"(?:#!.*\n)?(?:#|--) (?!/)([\w./-]+\.\w+)\n")
 KEEPS_RUNNING = re.compile(r"\btidegate (?:-C \S+ )?(serve|ui|schedule|cluster \w+)\b(?!.*--(next|help))")
-PORTS = {"serve": "6566", "ui": "6567"}
+ADDRESS = re.compile(r"s3://|(?:\b\d+\.){3}\d+(?::\d+)?|localhost|(?<=://)(?<!s3://)[a-z][\w.-]*")
+DEFAULT_ADDRESSES = {"serve": "127.0.0.1:6566", "ui": "127.0.0.1:6567", "cluster scheduler": "127.0.0.1:50050"}
 INSTANT = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?Z")
 # What a page shows for the present, and for its own folder.
 NOW, HOME = "2026-07-13T09:00:00Z", "/home/you"
@@ -185,20 +186,22 @@ class Reader:
     def start(self, command: str, name: str) -> tuple[int, str]:
         """A server takes any free port, and has started once it has said something."""
         command, log = command.partition("#")[0].rstrip("& "), self.home / f"server-{len(self.servers)}"
+        if name in DEFAULT_ADDRESSES:
+            command += " --port 0"
+        elif name == "cluster executor":
+            command += f" --scheduler {DEFAULT_ADDRESSES['cluster scheduler']}"
         with log.open("wb") as output:
-            self.servers.append(self.spawn(command + " --port 0" * (name in PORTS), output.fileno()))
+            self.servers.append(self.spawn(command, output.fileno()))
         for _ in range(1200):
             printed = log.read_text()
             if printed.endswith("\n") or self.servers[-1].poll() is not None:
                 break
             time.sleep(0.05)
-        if name in PORTS and (port := re.search(r"http://[\d.]+(:\d+)", printed)):
-            self.stand_ins[f":{PORTS[name]}"] = port[1]
+        if name in DEFAULT_ADDRESSES and (address := re.search(r"127\.0\.0\.1:\d+", printed)):
+            self.stand_ins[DEFAULT_ADDRESSES[name]] = address[0]
         return self.servers[-1].poll() or 0, printed
 
     def spawn(self, script: str, output: int) -> "subprocess.Popen[bytes]":
-        for port in PORTS.values():
-            assert f":{port}" not in script or f":{port}" in self.stand_ins, f"the page has no server on {port} yet"
         return subprocess.Popen(
             ["bash", "-c", self.here(script)],
             cwd=self.folder,
@@ -219,6 +222,10 @@ class Reader:
         shutil.copytree(project, self.folder, dirs_exist_ok=True)
 
     def here(self, text: str) -> str:
+        """A command or a file as it is used here. One that names a server which the page has not started is refused."""
+        for address in ADDRESS.findall(text):
+            is_bucket = address == "s3://" and "AWS_ENDPOINT_URL" in self.environment
+            assert is_bucket or address in self.stand_ins, f"the page has started no server at {address}:\n{text}"
         for said, here in self.stand_ins.items():
             text = text.replace(said, here)
         return text

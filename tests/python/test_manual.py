@@ -108,3 +108,10 @@ def test_a_stale_page_fails(block, tmp_path, monkeypatch):
     (tmp_path / "page.md").write_text(f"```{block}\n```\n")
     with pytest.raises(AssertionError, match=r"but it prints|exits with"):
         Reader(tmp_path, print).read(tmp_path / "page.md")
+
+
+@pytest.mark.parametrize("place", ["127.0.0.1:6566", "10.0.0.5", "https://example.com/a", "s3://bucket/shop"])
+def test_a_page_cannot_name_a_server_that_it_has_not_started(place, tmp_path):
+    (tmp_path / "page.md").write_text(f"```sh\necho {place}\n```\n")
+    with pytest.raises(AssertionError, match="has started no server"):
+        Reader(tmp_path, print).read(tmp_path / "page.md")
