@@ -223,7 +223,7 @@ class Reader:
 
     def here(self, text: str) -> str:
         """A command or a file as it is used here. One that names a server which the page has not started is refused."""
-        for address in ADDRESS.findall(text):
+        for address in ADDRESS.findall(re.sub(r"\s# .*", "", text)):
             is_bucket = address == "s3://" and "AWS_ENDPOINT_URL" in self.environment
             assert is_bucket or address in self.stand_ins, f"the page has started no server at {address}:\n{text}"
         for said, here in self.stand_ins.items():
