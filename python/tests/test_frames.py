@@ -52,12 +52,38 @@ def test_a_large_frame_sends_only_what_is_needed(tmp_path, shop, write, monkeypa
     def answers():
         return project.model("repayment").predict(loans).to_arrow(), shop.features(orders, "last", time="at").to_arrow()
 
-    whole, sent, file_of = answers(), [], tidegate._project._file_of
+    whole, sent, rows = answers(), [], tidegate._binary.rows
     monkeypatch.setattr(tidegate._project, "_LARGE", 0)
     monkeypatch.setattr(tidegate._binary, "_MAPPED", 0)
-    monkeypatch.setattr(tidegate._project, "_file_of", lambda table: sent.append(table.column_names) or file_of(table))
+    monkeypatch.setattr(tidegate._binary, "rows", lambda words, given: sent.append(given.names) or rows(words, given))
     assert answers() == whole
     assert whole[0].column_names == [*loans.columns, "prediction_2"]
-    assert "REPAID" not in sent[1] and sent[3] == ["at", "card", "id"]
+    assert "REPAID" not in sent[0] and sent[1] == ["at", "card", "id"]
     with pytest.raises(tidegate.ProjectError, match="`card`"):
         shop.features(orders.drop("card"), "last", time="at")
+
+
+def test_a_frame_of_many_batches_is_checked_to_its_last_row(write):
+    contract = write("orders.yaml", "columns: {day: {type: date}, id: {max: 149998}}")
+    # Only the last row shows that days come before months, and then all must be read again.
+    frame = pl.DataFrame({"id": range(150_000), "day": ["01/02/2026"] * 149_999 + ["13/02/2026"]})
+    with pytest.raises(tidegate.GateStopped) as stop:
+        tidegate.check(frame, contract)
+    failed = [(check.name, check.observed) for check in stop.value.report["orders"].checks if check.outcome == "fail"]
+    assert (failed, stop.value.report["orders"].rows) == ([("id.max", 1)], 150_000)
+
+
+def test_a_wrong_contract_is_told_though_the_frame_was_never_read():
+    with pytest.raises(tidegate.ProjectError, match=r"absent\.yaml"):
+        tidegate.check(pl.DataFrame({"id": range(500_000)}), "absent.yaml")
+
+
+def test_a_polars_frame_comes_back_as_it_was_given(shop, write):
+    write("assets/last.yaml", "features: {from: orders, entity: card, time: ts, values: {paid: amount}}")
+    shop.run()
+    frame = shop.query("select card, ts from orders").to_polars().with_columns(size=pl.lit("s", pl.Enum(["s", "m"])))
+    before, joined = frame.clone(), shop.features(frame, "last", time="ts")
+    frame.drop_in_place("size")
+    assert joined.to_polars().drop("paid").equals(before)
+    assert (len(joined), joined.to_arrow().column_names) == (3, ["card", "ts", "size", "paid"])
+    assert "size" in repr(joined)

@@ -20,6 +20,7 @@ from typing import Any
 import pyarrow as pa
 
 from ._errors import GateStopped, ProjectError, RunFailed, TidegateError
+from ._given import Given, feeding
 from ._results import Report
 
 _MAPPED = 64 << 20
@@ -47,23 +48,24 @@ def environment() -> dict[str, str]:
     return {**os.environ, "TIDEGATE_PYTHON": os.environ.get("TIDEGATE_PYTHON") or sys.executable}
 
 
-def document(arguments: Sequence[str], *, progress: bool = False) -> Any:
+def document(arguments: Sequence[str], *, progress: bool = False, given: Given | None = None) -> Any:
     """The command's JSON. With `progress`, its messages are shown as they come."""
-    return json.loads(bytes(_run(["--json", *arguments], progress)))
+    return json.loads(bytes(_run(["--json", *arguments], progress, given)))
 
 
-def rows(arguments: Sequence[str]) -> pa.Table:
+def rows(arguments: Sequence[str], given: Given | None) -> pa.Table:
     """The rows of a command that was given `--format arrow`."""
-    return pa.ipc.open_stream(pa.py_buffer(_run(arguments, progress=False))).read_all()
+    return pa.ipc.open_stream(pa.py_buffer(_run(arguments, progress=False, given=given))).read_all()
 
 
-def _run(arguments: Sequence[str], progress: bool) -> bytes | mmap.mmap:
+def _run(arguments: Sequence[str], progress: bool, given: Given | None) -> bytes | mmap.mmap:
     said = []
     # Messages are relayed, since a notebook shows `sys.stderr` but not the process's own.
-    with tempfile.TemporaryFile() as results:
+    # Rows come back in a file with no name, whose pages are mapped. A pipe would need as much fresh memory again.
+    with tempfile.TemporaryFile() as results, feeding(given) as stdin:
         with subprocess.Popen(
             [find(), *arguments],
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=results,
             stderr=subprocess.PIPE,
             env=environment(),
@@ -100,6 +102,8 @@ def _failure(status: int, output: bytes, said: str) -> TidegateError:
         message, _, hint = said.strip().removeprefix("error: ").partition("\nhint: ")
         return kind(message.strip() or f"tidegate exited with status {status}", hint or None)
     if "assets" not in result:
-        return kind(result["error"]["message"], result["error"].get("hint"))
+        error = result["error"]
+        place = ":".join(str(error[part]) for part in ("file", "line") if error.get(part))
+        return kind(f"{place}: {error['message']}" if place else error["message"], error.get("hint"))
     report = Report(result)
     return kind("\n".join(report.problems) or f"the run {report.status}", report=report)

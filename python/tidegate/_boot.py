@@ -1,4 +1,4 @@
-"""Tidegate's Python worker. The binary runs this text, and sends the other modules down the socket on stdin."""
+"""Tidegate's Python worker. The binary runs this text, and sends the other modules down the pipe on stdin."""
 
 import sys
 
@@ -11,10 +11,12 @@ def boot() -> None:
     import os
     import types
 
-    socket = os.dup(0)
+    requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    requests, replies = open(socket, "rb"), open(socket, "wb", closefd=False)  # noqa: SIM115
-    modules = json.loads(requests.readline())
+    os.dup2(2, 1)
+    # Whatever was printed before this is not a reply.
+    replies.write(b"\0")
+    modules, imports = json.loads(requests.readline())
     try:
         if sys.hexversion < 0x03090000:
             raise ImportError("it is older than 3.9")
@@ -25,10 +27,11 @@ def boot() -> None:
             exec(compile(text, "<tidegate>/" + name, "exec"), vars(module))
     except ImportError as error:
         message = f"`{sys.executable}` cannot run Python assets ({error}); they need Python 3.9 or later with pyarrow"
-        replies.write(json.dumps({"setup": message + ": install it there, or set TIDEGATE_PYTHON"}).encode() + b"\n")
+        reply = json.dumps({"setup": message + ": install it there, or set TIDEGATE_PYTHON"}).encode()
+        replies.write(len(reply).to_bytes(4, "little") + reply)
         replies.flush()
     else:
-        module.serve(requests, replies)
+        module.serve(requests, replies, imports)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ Invariant: a table that goes out and comes back has the same values. pandas gets
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import pyarrow as pa
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Kind = Literal["pandas", "polars", "lazy", "pyarrow"]
+
+# The binary works batch by batch, and its text columns hold at most 2 GB in each.
+_BATCH_ROWS = 65_536
 
 
 class UnfitError(TypeError):
@@ -42,14 +46,29 @@ class Crossing:
         frame: Any = pl.from_arrow(table, rechunk=False)
         return frame.lazy() if kind == "lazy" else frame
 
+    def parts(self, frame: Any) -> Iterator[pa.Table]:
+        """At least one table. Polars lays out its text another way, so a whole frame is never converted at once."""
+        if not is_polars(frame):
+            yield self.table(frame)
+            return
+        is_empty = True
+        # An older Polars cannot stream a lazy frame.
+        streams = hasattr(frame, "collect_batches")
+        for whole in frame.collect_batches() if streams else [collected(frame)]:
+            for start in range(0, max(whole.height, 1), _BATCH_ROWS):
+                is_empty = False
+                yield self.table(whole.slice(start, _BATCH_ROWS))
+        if is_empty:
+            yield self.table(frame.clear())
+
     def table(self, frame: Any) -> pa.Table:
         if _is(frame, "pandas", "Series"):
             frame = frame.to_frame("value" if frame.name is None else frame.name)
         if _is(frame, "pandas", "DataFrame"):
             table = self._from_pandas(frame)
-        elif _is(frame, "polars", "DataFrame") or _is(frame, "polars", "LazyFrame"):
+        elif is_polars(frame):
             self.libraries.add("polars")
-            table = _from_polars(frame.collect() if _is(frame, "polars", "LazyFrame") else frame)
+            table = _from_polars(collected(frame))
         elif isinstance(frame, pa.Table):
             table = frame
         elif isinstance(frame, pa.RecordBatch):
@@ -138,6 +157,21 @@ class Crossing:
         places, whole = array.type.scale, array.type.precision - array.type.scale
         fits = pa.types.is_decimal128(before) and places <= before.scale and whole <= before.precision - before.scale
         return array.cast(before if fits else pa.decimal128(38, places))
+
+
+def send(first: pa.Table, rest: Iterator[pa.Table], pipe: BinaryIO) -> None:
+    """As one Arrow stream, which is ended properly even if a part fails."""
+    with pa.ipc.new_stream(pipe, first.schema) as stream:
+        for part in itertools.chain([first], rest):
+            stream.write_table(part, _BATCH_ROWS)
+
+
+def is_polars(frame: object) -> bool:
+    return _is(frame, "polars", "DataFrame") or _is(frame, "polars", "LazyFrame")
+
+
+def collected(frame: Any) -> Any:
+    return frame.collect() if _is(frame, "polars", "LazyFrame") else frame
 
 
 def in_zone(table: pa.Table, zone: str) -> pa.Table:

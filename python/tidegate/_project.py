@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -13,13 +11,12 @@ import pyarrow as pa
 
 from . import _binary
 from ._errors import ProjectError
-from ._frames import Crossing, UnfitError
+from ._frames import UnfitError
+from ._given import FRAME, Given
 from ._results import Record, Report, Table
 
-# Sending a frame of this many bytes takes longer than asking which of its columns are needed.
-_LARGE = 16 << 20
-# The program reads a batch at a time, so it need never hold a whole frame.
-_BATCH_ROWS = 64 << 10
+# Sending this many cells takes longer than asking which columns are needed.
+_LARGE = 2_000_000
 
 
 class Project:
@@ -72,20 +69,16 @@ class Project:
         """A model's champion, or one version, as in `fraud@3`."""
         return Model(self, name)
 
-    def _rows(self, command: list[str], *arguments: str) -> pa.Table:
-        return _binary.rows([*self._options, *command, "--format=arrow", "--", *arguments])
+    def _rows(self, command: list[str], *arguments: str, given: Given | None = None) -> pa.Table:
+        return _binary.rows([*self._options, *command, "--format=arrow", "--", *arguments], given)
 
     def _extended(self, frame: object, command: list[str], *arguments: str) -> Table:
         """The frame's own columns stay here, as they are. Only the new ones come back."""
-        table = sent = _table_of(frame)
-        if table.nbytes > _LARGE:
-            with _file_of(table.schema.empty_table()) as file:
-                sent = table.select(
-                    _binary.document([*self._options, *command, "--only=needs", "--", *arguments, file])
-                )
-        with _file_of(sent) as file:
-            added = self._rows([*command, "--only=added"], *arguments, file)
-        return Table(pa.table([*table.columns, *added.columns], names=[*table.column_names, *added.column_names]))
+        given = sent = _given(frame)
+        if given.cells > _LARGE:
+            question = [*self._options, *command, "--only=needs", "--", *arguments, FRAME]
+            sent = given.select(_binary.document(question, given=given.empty()))
+        return Table(self._rows([*command, "--only=added"], *arguments, FRAME, given=sent), after=given)
 
     def __repr__(self) -> str:
         return f"tidegate.Project({str(self.path)!r})"
@@ -111,8 +104,7 @@ class Model:
 
 def check(frame: object, contract: str | os.PathLike[str]) -> Report:
     """Gates a frame by an asset's YAML or an ODCS file, with no project. Raises `GateStopped` with the report."""
-    with _file_of(_table_of(frame)) as file:
-        return Report(_binary.document(["check", f"--against={os.fspath(contract)}", file]))
+    return Report(_binary.document(["check", f"--against={os.fspath(contract)}", FRAME], given=_given(frame)))
 
 
 def init(path: str | os.PathLike[str], *, example: str | None = None) -> Project:
@@ -126,19 +118,8 @@ def _time(option: str, time: str | date | None) -> list[str]:
     return [] if time is None else [f"--{option}={time if isinstance(time, str) else time.isoformat()}"]
 
 
-def _table_of(frame: object) -> pa.Table:
+def _given(frame: object) -> Given:
     try:
-        return Crossing().table(frame)
+        return Given.of(frame)
     except UnfitError as error:
         raise ProjectError(str(error)) from None
-
-
-@contextmanager
-def _file_of(table: pa.Table) -> Iterator[str]:
-    # An Arrow file has one dictionary for each column.
-    table = table.unify_dictionaries()
-    with tempfile.TemporaryDirectory(prefix="tidegate-") as folder:
-        file = os.path.join(folder, "frame.arrow")
-        with pa.ipc.new_file(file, table.schema) as writer:
-            writer.write_table(table, max_chunksize=_BATCH_ROWS)
-        yield file

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from ._display import Displayed, Grid
 from ._frames import Crossing
+from ._given import Given
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,12 +23,22 @@ _ROWS_SHOWN = 10
 class Table(Displayed):
     """Rows held in memory. Any library that reads Arrow streams can take it as it is."""
 
-    def __init__(self, rows: pa.Table) -> None:
-        self._rows = rows
+    def __init__(self, rows: pa.Table, *, after: Given | None = None) -> None:
+        """`after` has the first columns. They are converted only if another kind of frame is asked for."""
+        self._own, self._given = rows, after
+
+    @cached_property
+    def _rows(self) -> pa.Table:
+        return self._first(len(self))
+
+    def _first(self, count: int) -> pa.Table:
+        tables = [self._given.to_arrow(count)] if self._given else []
+        columns = [column for table in [*tables, self._own[:count]] for column in table.columns]
+        return pa.table(columns, names=self.columns)
 
     @property
     def columns(self) -> list[str]:
-        return list(self._rows.column_names)
+        return [*(self._given.names if self._given else []), *self._own.column_names]
 
     def to_arrow(self) -> pa.Table:
         return self._rows
@@ -36,18 +48,20 @@ class Table(Displayed):
         return Crossing([self._rows]).frame(self._rows, "pandas")
 
     def to_polars(self) -> pl.DataFrame:
-        frame: pl.DataFrame = Crossing().frame(self._rows, "polars")
+        frame: pl.DataFrame = Crossing().frame(self._own, "polars")
+        if self._given:
+            frame = self._given.to_polars().hstack(frame)
         return frame
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._own)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._rows.__arrow_c_stream__(requested_schema)
 
     def _grids(self) -> list[Grid]:
         columns = [
-            [str(cell) if cell.is_valid else "null" for cell in each] for each in self._rows[:_ROWS_SHOWN].columns
+            [str(cell) if cell.is_valid else "null" for cell in each] for each in self._first(_ROWS_SHOWN).columns
         ]
         caption = "1 row" if len(self) == 1 else f"{len(self):,} rows"
         if len(self) > _ROWS_SHOWN:

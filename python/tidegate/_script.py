@@ -10,7 +10,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -18,10 +18,8 @@ from traceback import TracebackException
 from types import ModuleType
 from typing import Any
 
-import pyarrow as pa
-
 from ._context import Context
-from ._frames import Crossing, Kind, UnfitError
+from ._frames import Kind, UnfitError
 
 
 class Script:
@@ -62,8 +60,7 @@ class Script:
         """The kind of frame that each input's annotation asks for."""
         return [self._kind(each["annotation"]) for each in self._record["signature"] if each["name"] != "context"]
 
-    def call(self, tables: Sequence[pa.Table], crossing: Crossing, context: Context) -> Any:
-        frames = map(crossing.frame, tables, self.kinds())
+    def call(self, frames: Iterator[Any], context: Context) -> Any:
         positional, named = [], {}
         for parameter in self._record["signature"]:
             value = context if parameter["name"] == "context" else next(frames)

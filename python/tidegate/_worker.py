@@ -1,33 +1,33 @@
 """Answers the binary's requests, one at a time, until it hangs up.
 
-Invariant: a request is read whole before any user code runs, so that no failure leaves the socket out of step.
+Invariant: all that the binary sends is read before anything can fail, so no failure leaves the pipes out of step.
 """
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import random
 import sys
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from ._context import Context
 from ._estimators import for_learning, load, predict, store
-from ._frames import Crossing, UnfitError, in_zone
+from ._frames import Crossing, UnfitError, in_zone, send
+from ._inputs import SCANNED, Input
 from ._libraries import libraries
 from ._script import Script
-
-# The binary works batch by batch, and its text columns hold at most 2 GB in each.
-_BATCH_ROWS = 65_536
 
 
 class Reply(NamedTuple):
     head: dict[str, Any]
     data: bytes = b""
-    table: pa.Table | None = None
 
 
 class Kept(NamedTuple):
@@ -42,21 +42,28 @@ class Kept(NamedTuple):
 _kept: dict[str, Kept] = {}
 
 
-def serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    # A process that user code forks must neither answer nor keep the socket open.
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.register_at_fork(after_in_child=lambda: os.dup2(nowhere, requests.fileno(), inheritable=False))
+def serve(requests: BinaryIO, replies: BinaryIO, imports: list[str]) -> None:
+    if sys.platform != "win32":
+        # A process that user code forks must neither answer nor keep the pipes open.
+        nowhere, pipes = os.open(os.devnull, os.O_RDWR), (requests.fileno(), replies.fileno())
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nowhere, pipe, inheritable=False) for pipe in pipes])
     _send(replies, _done(set()))
+    for name in imports:
+        # The step that needs it will fail in its own words.
+        with suppress(Exception):
+            importlib.import_module(name)
     while line := requests.readline():
-        _send(replies, _answer(json.loads(line), requests))
+        _send(replies, _answer(json.loads(line), requests, replies))
 
 
-def _answer(request: dict[str, Any], requests: BinaryIO) -> Reply:
-    data = requests.read(request["bytes"])
-    tables = [pa.ipc.open_stream(requests).read_all() for _ in range(request["frames"])]
+def _answer(request: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> Reply:
     script, streams = Script(request["script"]), (sys.stdin, sys.stdout, sys.stderr)
     try:
-        return {"call": _call, "fit": _fit, "predict": _predict}[request["task"]](script, request, data, tables)
+        if request["task"] == "call":
+            return _call(script, request["context"], requests, replies)
+        with _vital():
+            data, rows = requests.read(request["bytes"]), pa.ipc.open_stream(requests).read_all()
+        return _fit(script, request, rows) if request["task"] == "fit" else _predict(script, request, data, rows)
     except UnfitError as error:
         return Reply({"setup": f"{script.title}: {error}"})
     except BaseException as error:
@@ -65,30 +72,51 @@ def _answer(request: dict[str, Any], requests: BinaryIO) -> Reply:
         sys.stdin, sys.stdout, sys.stderr = streams
 
 
-def _call(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
-    tables = [in_zone(table, request["context"]["zone"]) for table in tables]
-    crossing = Crossing(tables)
+@contextmanager
+def _vital() -> Iterator[None]:
+    """The binary does not listen while it sends, so only this process's end can tell it of a failure."""
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc(limit=0)
+        os._exit(1)
+
+
+def _call(script: Script, facts: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> Reply:
     # A step starts unseeded, as in a new process, whatever this worker ran before.
     _seed(None)
     with script.imported():
-        table = crossing.table(script.call(tables, crossing, Context(request["context"])))
-    return _done(script.libraries | crossing.libraries, table=table)
+        kinds, inputs = script.kinds(), []
+        _send(replies, Reply({"scans": [kind in SCANNED for kind in kinds]}))
+        with _vital():
+            for _ in kinds:
+                head = json.loads(requests.readline())
+                inputs.append(Input(pa.ipc.open_stream(requests).read_all(), **head))
+        crossing = Crossing([in_zone(each.table, facts["zone"]) for each in inputs])
+        # No name is left holding a table that has been converted, or a frame that the function is done with.
+        frames = (inputs.pop(0).frame(kind, facts["zone"], crossing) for kind in kinds)
+        parts = crossing.parts(script.call(frames, Context(facts)))
+        first = next(parts)
+        _send(replies, Reply({"rows": libraries(script.libraries | crossing.libraries)}))
+        send(first, parts, replies)
+    return _done(set())
 
 
-def _fit(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+def _fit(script: Script, request: dict[str, Any], rows: pa.Table) -> Reply:
     context, zone = Context(request["context"]), request["context"]["zone"]
     _seed(context.seed)
     with script.imported():
         [kind] = script.kinds()
-        train = [for_learning(in_zone(tables[0], zone), kind)]
-        crossing = Crossing(train)
+        rows = for_learning(in_zone(rows, zone), kind)
+        crossing = Crossing([rows])
+        train = crossing.frame(rows, kind)
         # Again, since a library may draw numbers as it loads, which it does only in a new worker.
         _seed(context.seed)
-        stored = store(script.call(train, crossing, context), kind, zone)
+        stored = store(script.call(iter([train]), context), kind, zone)
     return _done(script.libraries | crossing.libraries, stored)
 
 
-def _predict(script: Script, request: dict[str, Any], data: bytes, tables: list[pa.Table]) -> Reply:
+def _predict(script: Script, request: dict[str, Any], data: bytes, rows: pa.Table) -> Reply:
     name, kept = request.get("kept_as"), _kept.get(script.title)
     if kept is None or kept.name != name:
         if not data:
@@ -99,7 +127,7 @@ def _predict(script: Script, request: dict[str, Any], data: bytes, tables: list[
         loaded = kept.loaded if kept else load(data)
         if name and not kept:
             _kept[script.title] = Kept(name, script, loaded)
-        return _done(set(), predict(loaded, tables[0], request["classes"]))
+        return _done(set(), predict(loaded, rows, request["classes"]))
 
 
 def _seed(seed: int | None) -> None:
@@ -111,15 +139,12 @@ def _seed(seed: int | None) -> None:
             np.random.seed(seed if seed is None or seed < 2**32 else divmod(seed, 2**32))
 
 
-def _done(modules: set[str], data: bytes = b"", table: pa.Table | None = None) -> Reply:
-    head = {"libraries": libraries(modules), "bytes": len(data), "frames": int(table is not None)}
-    return Reply({"done": head}, data, table)
+def _done(modules: set[str], data: bytes = b"") -> Reply:
+    return Reply({"done": {"libraries": libraries(modules), "bytes": len(data)}}, data)
 
 
 def _send(replies: BinaryIO, reply: Reply) -> None:
-    replies.write(json.dumps(reply.head, ensure_ascii=False).encode(errors="replace") + b"\n")
+    head = json.dumps(reply.head, ensure_ascii=False).encode(errors="replace")
+    replies.write(len(head).to_bytes(4, "little") + head)
     replies.write(reply.data)
-    if reply.table is not None:
-        with pa.ipc.new_stream(replies, reply.table.schema) as stream:
-            stream.write_table(reply.table, _BATCH_ROWS)
     replies.flush()

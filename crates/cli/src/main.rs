@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod examples;
 mod failure;
+mod frame;
 mod listening;
 mod output;
 mod scheduler;

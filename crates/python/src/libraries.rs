@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tidegate_core::Digest;
 
+const IN_ENVIRONMENT: &str = if cfg!(windows) { r"Scripts\python.exe" } else { "bin/python" };
+const ON_PATH: &str = if cfg!(windows) { "python.exe" } else { "python3" };
+
 /// Python's version and the installed distributions that a script imports, with their dependencies and the frame
 /// libraries used. They are the same whatever else the worker has run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,10 +68,10 @@ impl Libraries {
 impl Interpreter {
     pub fn of(root: &Path) -> Self {
         let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let inside = |environment: PathBuf| environment.join("bin/python");
+        let inside = |environment: PathBuf| environment.join(IN_ENVIRONMENT);
         let chosen = (set("TIDEGATE_PYTHON").or_else(|| set("VIRTUAL_ENV").map(inside)))
             .or_else(|| Some(root.join(".venv")).filter(|environment| environment.is_dir()).map(inside));
-        Self::named(chosen.unwrap_or_else(|| "python3".into()), root)
+        Self::named(chosen.unwrap_or_else(|| ON_PATH.into()), root)
     }
 
     /// Paths are made absolute, since the worker starts in another folder.

@@ -19,7 +19,7 @@ pub(crate) struct Sources {
     main: String,
     modules: BTreeMap<String, Module>,
     /// The first name of every absolute import, wherever in the code it stands.
-    imports: BTreeSet<String>,
+    pub imports: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

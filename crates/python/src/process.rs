@@ -1,76 +1,91 @@
-//! One Python process, and the socket to it.
+//! One Python process, and the pipes to it.
 //!
 //! Invariant: the process and all that it starts end when this is dropped or Tidegate dies, and no read or write
-//! outlasts a cancellation. The socket arrives as stdin and the worker moves it, so user code cannot stray onto it.
+//! outlasts a cancellation. The pipes arrive as stdin and stdout and the worker moves them, so user code cannot stray
+//! onto them.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use parking_lot::Mutex;
 use tidegate_core::Cancel;
+use tidegate_system::{Family, pipe};
 
 use crate::libraries::Interpreter;
 
 const BOOT: &str = include_str!("../../../python/tidegate/_boot.py");
 const TICK: Duration = Duration::from_millis(20);
 
+/// What a worker has in its environment, unless the user says otherwise.
+const DEFAULTS: [(&str, &str); 2] = [
+    // The order of a set of strings is then the same in every worker.
+    ("PYTHONHASHSEED", "0"),
+    // Most of the time of a plain step is the kernel's, giving Polars fresh memory. Huge pages halve that.
+    ("POLARS_THP", "1"),
+];
+
 pub(crate) struct Process {
-    python: Child,
-    socket: UnixStream,
-    /// Leads the process group, and kills it when the pipe from Tidegate closes. A thread in Python could not, while
-    /// compiled code holds the interpreter's lock.
-    keeper: Child,
+    pub requests: BufWriter<File>,
+    pub replies: Replies,
+    watched: Arc<Mutex<Watched>>,
 }
 
-/// The socket, for the length of one call.
-pub(crate) struct Line<'a> {
-    process: &'a mut Process,
-    cancel: &'a Cancel,
+/// It has no buffer, so its clones can take turns.
+#[derive(Clone)]
+pub(crate) struct Replies(Arc<File>);
+
+/// A pipe has no timeout, so a thread ends a wait on one by killing whatever is at its other end.
+struct Watched {
+    family: Family,
+    cancel: Option<Cancel>,
 }
 
 impl Process {
     pub fn start(interpreter: &Interpreter) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(TICK))?;
-        socket.set_write_timeout(Some(TICK))?;
-        let mut keeper = Command::new("/bin/sh")
-            .args(["-c", "read _; kill -s KILL 0"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        let python = Command::new(&interpreter.program)
-            .args(["-u", "-X", "faulthandler", "-c", BOOT])
-            // The order of a set of strings is then the same in every worker.
-            .env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or_else(|| "0".into()))
-            .current_dir(&interpreter.root)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(io::stderr())
-            .process_group(keeper.id().cast_signed())
-            .spawn();
-        match python {
-            Ok(python) => Ok(Self { python, socket, keeper }),
-            // Waiting closes the keeper's pipe, which ends it.
-            Err(error) => keeper.wait().and(Err(error)),
+        let ((stdin, requests), (replies, stdout)) = (pipe()?, pipe()?);
+        let family = Family::spawn(
+            Command::new(&interpreter.program)
+                .args(["-u", "-X", "faulthandler", "-c", BOOT])
+                .envs(DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()))
+                .current_dir(&interpreter.root)
+                .stdin(stdin)
+                .stdout(stdout),
+        )?;
+        let watched = Arc::new(Mutex::new(Watched { family, cancel: None }));
+        let weak = Arc::downgrade(&watched);
+        std::thread::Builder::new().spawn(move || {
+            while weak.upgrade().is_some_and(|watched| watched.lock().is_alive()) {
+                std::thread::sleep(TICK);
+            }
+        })?;
+        Ok(Self { requests: BufWriter::new(requests), replies: Replies(Arc::new(replies)), watched })
+    }
+
+    /// Until the next call, the process is killed if this is cancelled.
+    pub fn heed(&self, cancel: Option<&Cancel>) {
+        self.watched.lock().cancel = cancel.cloned();
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.watched.lock().is_alive()
+    }
+
+    /// A wrapper script or `sitecustomize` may print before the worker has its pipe, which it marks with a zero.
+    pub fn pass_on_chatter(&mut self) -> io::Result<()> {
+        let mut byte = [0];
+        while self.replies.read_exact(&mut byte).map(|()| byte != [0])? {
+            io::stderr().write_all(&byte).ok();
         }
+        Ok(())
     }
 
-    pub fn line<'a>(&'a mut self, cancel: &'a Cancel) -> Line<'a> {
-        Line { process: self, cancel }
-    }
-
-    pub fn is_alive(&mut self) -> bool {
-        matches!(self.python.try_wait(), Ok(None))
-    }
-
-    /// How Python ended, if it does within a second: its socket closes a moment earlier.
-    pub fn ending(&mut self) -> Option<ExitStatus> {
+    /// How Python ended, if it does within a second: its pipes close a moment earlier.
+    pub fn ending(&self) -> Option<ExitStatus> {
         (0..50).find_map(|_| {
-            let status = self.python.try_wait().ok().flatten();
+            let status = self.watched.lock().family.try_wait().ok().flatten();
             if status.is_none() {
                 std::thread::sleep(TICK);
             }
@@ -80,47 +95,29 @@ impl Process {
 }
 
 impl Drop for Process {
+    /// First of all, since `requests` would otherwise wait to hand over what it holds.
     fn drop(&mut self) {
-        // Each fails only if there is nothing left to end. Python is named too, since it may have left the group.
-        let _ = kill_process_group(Pid::from_child(&self.keeper), Signal::KILL);
-        let _ = self.python.kill();
-        let _ = self.python.wait();
-        let _ = self.keeper.wait();
+        self.watched.lock().family.kill();
     }
 }
 
-impl Line<'_> {
-    fn patiently(&mut self, mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
-        loop {
-            self.cancel.check().map_err(io::Error::other)?;
-            match transfer(&self.process.socket) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    if !self.process.is_alive() {
-                        return Err(ErrorKind::BrokenPipe.into());
-                    }
-                }
-                result => return result,
-            }
+impl Watched {
+    fn is_alive(&mut self) -> bool {
+        let is_wanted = self.cancel.as_ref().is_none_or(|cancel| cancel.check().is_ok());
+        let is_alive = is_wanted && matches!(self.family.try_wait(), Ok(None));
+        if !is_alive {
+            self.family.kill();
         }
+        is_alive
     }
 }
 
-impl Read for Line<'_> {
-    /// The end of the socket is an error, or half of an Arrow stream could pass for the whole.
+impl Read for Replies {
+    /// The end of the pipe is an error, or half of an Arrow stream could pass for the whole.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.patiently(|mut socket| socket.read(buffer))? {
+        match self.0.read(buffer)? {
             0 if !buffer.is_empty() => Err(ErrorKind::BrokenPipe.into()),
             count => Ok(count),
         }
-    }
-}
-
-impl Write for Line<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|mut socket| socket.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -27,7 +27,7 @@ pub struct Script {
     /// The keys read from `context.vars`; None where they cannot be told, which means all.
     pub variables: Option<BTreeSet<String>>,
     signature: Vec<Parameter>,
-    sources: Sources,
+    pub(crate) sources: Sources,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -97,7 +97,13 @@ impl Runner<'_> {
                 .and_then(|_| self.fresh(asset, sources))
             {
                 Some(build) => Turn::Done(build.into()),
-                None => Turn::Work(Box::new(move || watched.attempts(asset, look, demand, plan))),
+                None => {
+                    // Other sources are asked on every run, and mostly have nothing.
+                    if matches!(look, Ok(Look { supply: None | Some(Supply::Files(_)), .. })) {
+                        crate::python::start_early(self, asset, assets);
+                    }
+                    Turn::Work(Box::new(move || watched.attempts(asset, look, demand, plan)))
+                }
             }
         };
         let mut builds = schedule::each(assets, turn, |build| live.finished(build));

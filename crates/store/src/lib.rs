@@ -7,6 +7,7 @@ mod buckets;
 mod delta;
 mod erasure;
 mod error;
+mod files;
 mod head;
 mod holder;
 pub mod instance;

@@ -9,6 +9,8 @@ mod platform;
 use std::io;
 use std::process::{Child, Command, ExitStatus};
 
+use tidegate_core::{Cancel, Duration};
+
 pub use platform::{allow_open_files, ask_to_stop, is_linked, pipe, read_exact_at, stamp, sync_folder};
 
 /// What a write to a file changes, besides its size.
@@ -44,9 +46,15 @@ impl Family {
         self.first.wait().ok();
     }
 
-    /// Lets whatever the first process left behind carry on.
-    pub fn disown(mut self) {
-        self.group.disband();
+    /// Waits for the first process, and lets whatever it left behind carry on. If this is cancelled, all are killed.
+    pub fn wait(mut self, cancel: &Cancel) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(status) = self.try_wait()? {
+                self.group.disband();
+                return Ok(status);
+            }
+            cancel.sleep(Duration(2_000)).map_err(io::Error::other)?;
+        }
     }
 }
 

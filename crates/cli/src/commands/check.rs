@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tidegate_project::{Asset, Env, Problem, Project, read_text};
-use tidegate_sources::Found;
 use tidegate_store::RunStatus;
 
 use crate::arguments::{AsOf, Global};
@@ -45,11 +44,11 @@ pub fn check(
     let asset = Asset::standalone(&file, &text, workspace.project.zone, env)
         .map_err(|problem| Failure::from(problem.in_file(&file)).under(&here))?;
     let asset = Asset { name: name.unwrap_or_else(|| asset.name.clone()), ..asset };
-    let found = files.iter().map(|file| found(global, file)).collect::<Result<_>>()?;
+    let inputs = files.iter().map(|file| crate::frame::input(global, file)).collect::<Result<_>>()?;
     let mut build = tidegate_run::check_files(
         &workspace.runner(instant(&workspace.project, time.as_of.as_ref())?, &()),
         &asset,
-        found,
+        inputs,
     )?;
     build.notices.extend(unenforced.iter().map(|rule| format!("not enforced: {rule}")));
     let status = RunStatus::of(std::slice::from_ref(&build));
@@ -65,11 +64,4 @@ pub fn check(
         Message::notice("with no `--against`, only the files' form was checked").say();
     }
     Ok(status.into())
-}
-
-/// A file that the user named, under that name.
-pub fn found(global: &Global, file: &Path) -> Result<Found> {
-    let mut found = Found::at(&global.path(file)).map_err(|error| Problem::new(error.to_string()))?;
-    found.name = file.display().to_string();
-    Ok(found)
 }

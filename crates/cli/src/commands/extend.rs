@@ -38,7 +38,7 @@ pub fn extend(
     let (format, workspace) = (global.format(format)?, Workspace::read(global.project(Needs::Assets, env)?)?);
     let (zone, runner, source) = (workspace.project.zone, workspace.runner(None, &()), file.display().to_string());
     let (given, parts) =
-        tidegate_run::read_file(super::check::found(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
+        tidegate_run::read_file(crate::frame::input(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
     if only == Some(Only::Needs) {
         let needs = match addition {
             Addition::Prediction(model) => runner.needs_to_predict(model, &given)?,

@@ -59,7 +59,7 @@ pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Resul
 }
 
 pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Result {
-    let (project, found) = (global.project(Needs::Assets, env)?, super::check::found(global, file)?);
+    let (project, found) = (global.project(Needs::Assets, env)?, crate::frame::found(global, file)?);
     let stem = file.file_name().and_then(|name| name.to_str()?.split('.').next());
     let name = Column::name_for(name.or(stem).unwrap_or_default());
     if name.is_empty() || name.starts_with('_') || project.assets.contains_key(&name) {
@@ -81,7 +81,8 @@ pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Resul
         batches.iter().for_each(|batch| draft.add(batch));
         draft
     };
-    let (columns, parts) = tidegate_run::read_file(found, project.zone, &Cancel::default(), draft)?;
+    let (columns, parts) =
+        tidegate_run::read_file(tidegate_sources::Input::File(found), project.zone, &Cancel::default(), draft)?;
     let mut whole = Draft::new(&columns);
     parts.into_iter().for_each(|part| whole.merge(part));
     let (asset, yaml) = (format!("assets/{name}.yaml"), whole.yaml(&pattern));

@@ -65,17 +65,11 @@ fn call(alert: &Alert, words: &[Scalar], project: &Project, cancel: &Cancel) -> 
     let program = if words[0].contains('/') { project.root.join(&words[0]) } else { words[0].clone().into() };
     let mut command = Command::new(program);
     command.args(&words[1..]).current_dir(&project.root).stdin(input).stdout(Stdio::null()).stderr(said.try_clone()?);
-    let mut family = Family::spawn(&mut command).map_err(|error| {
+    let family = Family::spawn(&mut command).map_err(|error| {
         let hint = if words[0].contains(' ') { "; there is no shell, so list its arguments apart" } else { "" };
         Miss::from(format!("it cannot be started: {error}{hint}"))
     })?;
-    let status = loop {
-        if let Some(status) = family.try_wait()? {
-            break status;
-        }
-        cancel.sleep(Duration(2_000)).map_err(|cancelled| cancelled.to_string())?;
-    };
-    family.disown();
+    let status = family.wait(cancel)?;
     if status.success() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tidegate_core::{Cancel, Cancelled};
 use tidegate_python::{Error, Workers};
 
-use crate::{Folder, call, cold, context, script, warm};
+use crate::{Folder, call, call_with, cold, context, script, warm};
 
 #[test]
 fn an_exception_shows_only_the_users_frames() {
@@ -65,7 +65,7 @@ def step():
     pathlib.Path({file:?}).write_text(f'{{os.getpid()}},{{child.pid}}')
     re.match('(a+)+b', 'a' * 32)"
     );
-    cold().call(&script(&text), &[], &context(), cancel).unwrap_err()
+    call_with(&cold(), &script(&text), &[], &context(), cancel).unwrap_err()
 }
 
 fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {

@@ -6,11 +6,11 @@ use std::path::Path;
 use tidegate_core::Cancel;
 use tidegate_python::{Error, Libraries, Workers};
 
-use crate::{Folder, call, context, run, script, warm};
+use crate::{Folder, call, call_with, context, run, script, warm};
 
 fn libraries(workers: &Workers, imports: &str) -> Libraries {
     let text = format!("import {imports}\nimport pyarrow\ndef step(): return pyarrow.schema([]).empty_table()");
-    workers.call(&script(&text), &[], &context(), &Cancel::default()).unwrap().1
+    call_with(workers, &script(&text), &[], &context(), &Cancel::default()).unwrap().1
 }
 
 /// A project whose Python is the tests' own, started with these words around it.
@@ -54,6 +54,12 @@ fn an_upgrade_is_noticed_and_retires_the_worker() {
     install("inner_part", "2.0", "");
     assert!(!workers.still_has(&before));
     assert_eq!(libraries(&workers, "outer").versions["inner-part"], "2.0");
+}
+
+#[test]
+fn a_python_that_prints_as_it_starts_is_understood() {
+    let project = Folder::new();
+    assert!(libraries(&wrapped(&project, "printf ' ';", ""), "json").versions.contains_key("pyarrow"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::util::display::array_value_to_string;
 use tempfile::TempDir;
 use tidegate_core::{Cancel, Zone};
-use tidegate_python::{Context, Error, Frame, Script, ScriptError, Workers};
+use tidegate_python::{Context, Error, Frame, Input, Libraries, Script, ScriptError, Workers};
 
 struct Folder(TempDir);
 
@@ -59,7 +59,22 @@ fn context() -> Context {
 }
 
 fn call(workers: &Workers, script: &Script, inputs: &[Frame]) -> Result<Frame, Error> {
-    workers.call(script, inputs, &context(), &Cancel::default()).map(|(frame, _)| frame)
+    call_with(workers, script, inputs, &context(), &Cancel::default()).map(|(frame, _)| frame)
+}
+
+fn call_with(
+    workers: &Workers,
+    script: &Script,
+    inputs: &[Frame],
+    context: &Context,
+    cancel: &Cancel,
+) -> Result<(Frame, Libraries), Error> {
+    let input = |place: usize, _| {
+        let Frame { schema, batches } = inputs[place].clone();
+        Ok::<_, Error>(Input { schema, files: vec![], batches: Box::new(batches.into_iter().map(Ok)), sort_by: vec![] })
+    };
+    let (rows, libraries) = workers.call(script, input, context, cancel)?;
+    Ok((Frame { schema: rows.schema(), batches: rows.collect::<Result<_, _>>()? }, libraries))
 }
 
 fn run(text: &str, inputs: &[Frame]) -> Frame {

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use tidegate_core::{Cancel, Instant};
 use tidegate_python::{Context, Error, Script};
 
-use crate::{Folder, call, cold, context, frame, run, script, shown, warm};
+use crate::{Folder, call, call_with, cold, context, frame, run, script, shown, warm};
 
 #[test]
 fn each_annotation_picks_its_own_frame() {
@@ -29,7 +29,7 @@ def step(a, b: Table, /, context, c: 'pl.LazyFrame', *, d: Optional[pyarrow.Tabl
 fn the_context_is_in_the_projects_zone() {
     let say = |facts: &str, context: &Context| {
         let text = format!("import pyarrow as pa\ndef step(context): return pa.table({{'a': [f'{facts}']}})");
-        warm().call(&script(&text), &[], context, &Cancel::default()).map(|(frame, _)| shown(&frame))
+        call_with(&warm(), &script(&text), &[], context, &Cancel::default()).map(|(frame, _)| shown(&frame))
     };
     let vars = serde_json::from_str(r#"{"rate": 2.5}"#).unwrap();
     let whole = Context { as_of: Some(Instant(1)), vars, ..context() };

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_core::{Calendar, Column, Digest, Instant, Type};
 use tidegate_project::sql::{Expression, Query, Sql, TableName};
 use tidegate_project::{Function, Line, Step};
-use tidegate_store::{Code, select};
+use tidegate_store::Code;
 
 use crate::engine::{Batches, Bindings, Plan};
 use crate::job::{Job, need_time};
 use crate::private::Lineage;
-use crate::python::{self, Returned};
+use crate::python::{self, Keeper, Kept, Returned};
 use crate::{Error, Result, decide, tables};
 
 pub(super) struct Program {
@@ -32,7 +31,9 @@ enum Body {
         /// For each input that is sliced, a query for its slice.
         slices: BTreeMap<String, Box<dyn Plan>>,
         /// A function's columns are known only from its results, so those come first, by their partition.
-        results: Mutex<BTreeMap<Option<Instant>, Returned>>,
+        results: Mutex<BTreeMap<Option<Instant>, Kept>>,
+        /// A whole table need not wait, unless its values must show which of its columns are private.
+        arriving: Mutex<Option<Returned>>,
     },
 }
 
@@ -90,6 +91,7 @@ impl Program {
                 function: function.clone(),
                 slices: function.slice.iter().map(slice).collect::<Result<_>>()?,
                 results: Mutex::default(),
+                arriving: Mutex::default(),
             },
         };
         Ok(Self { step, drop, bindings, body })
@@ -97,34 +99,19 @@ impl Program {
 
     /// Does whatever must be done for these slices before the columns can be told.
     pub fn prepare(&mut self, job: &Job, wanted: Vec<Option<Range<Instant>>>) -> Result<()> {
-        let Body::Python { function, slices, results } = &mut self.body else { return Ok(()) };
-        let names: Vec<String> = function.script.parameters.iter().map(|name| name.to_lowercase()).collect();
-        let whole = |name: &String| {
-            (!slices.contains_key(name) && !wanted.is_empty()).then(|| python::input(job, name)).transpose()
-        };
-        let whole = names.iter().map(whole).collect::<Result<Vec<_>>>()?;
+        let Body::Python { function, slices, results, arriving } = &mut self.body else { return Ok(()) };
+        let mut keeper = Keeper::new(job, wanted.len());
         let (all, mut read): (Vec<_>, _) = (wanted.iter().flatten().cloned().collect(), vec![0; slices.len()]);
         for (place, slice) in wanted.into_iter().enumerate() {
             for (plan, read) in slices.values().zip(&mut read).filter(|(_, read)| **read == place) {
                 *read += plan.read_ahead(&all[place..], &job.cancel);
             }
-            let input = |(name, whole): (&String, &Option<tidegate_python::Frame>)| match whole {
-                Some(frame) => {
-                    Ok(tidegate_python::Frame { schema: frame.schema.clone(), batches: frame.batches.clone() })
-                }
-                None => {
-                    let ledger = job.store.ledger(name)?;
-                    let rows = slices[name]
-                        .run(slice.clone(), &job.cancel)?
-                        .map(|batch| Ok(select(&batch?, &ledger.columns)?));
-                    python::in_key_order(&ledger, rows.collect::<Result<_>>()?)
-                }
+            let input = |name: &str, scans| match slices.get(name) {
+                Some(plan) => python::sliced(job, name, plan.run(slice.clone(), &job.cancel)?),
+                None => python::published(job, name, scans),
             };
-            let (inputs, start) = (
-                names.iter().zip(&whole).map(input).collect::<Result<Vec<_>>>()?,
-                slice.as_ref().map(|slice| slice.start),
-            );
-            let returned = python::call(job, function, &inputs, &python::context(job, &self.bindings, slice, 1));
+            let start = slice.as_ref().map(|slice| slice.start);
+            let returned = python::call(job, function, &python::context(job, &self.bindings, slice.clone(), 1), input);
             let place = |error: Error| match start.zip(job.asset.loading.partition.as_ref()) {
                 Some((start, partition)) => error.within(format_args!(
                     "partition {}",
@@ -132,7 +119,11 @@ impl Program {
                 )),
                 None => error,
             };
-            results.get_mut().insert(start, returned.map_err(place)?);
+            if start.is_none() && !crate::private::is_near(job.project, job.asset) {
+                *arriving.get_mut() = Some(returned?);
+            } else {
+                results.get_mut().insert(start, returned.and_then(|returned| keeper.keep(returned)).map_err(place)?);
+            }
         }
         Ok(())
     }
@@ -141,14 +132,15 @@ impl Program {
     pub fn columns(&self) -> Vec<Column> {
         let results = match &self.body {
             Body::Sql(plan) => return plan.columns().to_vec(),
-            Body::Python { results, .. } => results.lock(),
+            Body::Python { results, arriving, .. } => match &*arriving.lock() {
+                Some(returned) => return returned.columns.clone(),
+                None => results.lock(),
+            },
         };
         let mut columns: Vec<(Column, bool)> = Vec::new();
-        for returned in results.values() {
+        for kept in results.values() {
             let known = columns.len();
-            for (place, column) in returned.columns.iter().enumerate() {
-                let has_values =
-                    returned.batches.iter().any(|batch| batch.column(place).logical_null_count() < batch.num_rows());
+            for (column, &has_values) in kept.columns.iter().zip(&kept.has_values) {
                 match columns[..known].iter_mut().find(|(known, _)| known.name == column.name) {
                     Some(known)
                         if has_values && (!known.1 || (&known.0.kind, &column.kind) == (&Type::Int, &Type::Float)) =>
@@ -166,10 +158,9 @@ impl Program {
     /// Whether a result shows the column's type. One that a function left empty could be of any.
     pub fn shows(&self, column: &str) -> bool {
         let Body::Python { results, .. } = &self.body else { return true };
-        let has_values = |batch: &RecordBatch| {
-            batch.column_by_name(column).is_some_and(|array| array.logical_null_count() < array.len())
-        };
-        results.lock().values().any(|returned| returned.batches.iter().any(has_values))
+        let shows =
+            |kept: &Kept| kept.columns.iter().zip(&kept.has_values).any(|(own, has)| own.name == column && *has);
+        results.lock().values().any(shows)
     }
 
     pub fn lineage(&self, job: &Job) -> Result<Lineage> {
@@ -182,9 +173,8 @@ impl Program {
                 .filter(|(_, origins)| !origins.is_empty())
                 .collect()),
             Body::Python { function, results, .. } => {
-                let rows: Vec<RecordBatch> =
-                    results.lock().values().flat_map(|returned| returned.batches.clone()).collect();
-                python::lineage(job, function, &self.columns(), &rows)
+                let columns = self.columns();
+                python::lineage(job, function, &columns, &Vec::from_iter(results.lock().values()))
             }
         }
     }
@@ -201,19 +191,10 @@ impl Program {
     pub fn rows(&self, job: &Job, slice: Option<Range<Instant>>) -> Result<Batches> {
         match &self.body {
             Body::Sql(plan) => plan.run(slice, &job.cancel),
-            Body::Python { results, .. } => {
-                let batches = results
-                    .lock()
-                    .remove(&slice.map(|slice| slice.start))
-                    .map(|returned| returned.batches)
-                    .unwrap_or_default();
-                // A frame often comes back as one batch, which could not be shared among threads.
-                let cut = |batch: RecordBatch| {
-                    (0..batch.num_rows())
-                        .step_by(1 << 16)
-                        .map(move |start| Ok(batch.slice(start, (batch.num_rows() - start).min(1 << 16))))
-                };
-                Ok(Box::new(batches.into_iter().flat_map(cut)))
+            Body::Python { results, arriving, .. } => {
+                let kept = results.lock().remove(&slice.map(|slice| slice.start));
+                let kept = kept.into_iter().flat_map(|kept| kept.batches()).map(|batch| Ok(batch?));
+                Ok(arriving.lock().take().map_or_else(|| Box::new(kept) as Batches, |returned| returned.batches))
             }
         }
     }

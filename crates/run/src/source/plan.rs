@@ -18,7 +18,7 @@ use crate::decide::Reason;
 use crate::gate::refusal;
 use crate::job::Job;
 use crate::publish::KEPT;
-use crate::python::{self, Returned};
+use crate::python;
 
 /// Row numbers have room for twice this, so a name that has had this many rows starts a new delivery.
 const MOST_ROWS: u64 = 1 << 40;
@@ -85,20 +85,7 @@ impl Plan {
 
                 Some(cursor::input(job, &database, plan.cursor))
             }
-            Supply::Python(function) => {
-                let Returned { columns, mut batches } =
-                    python::call(job, &function, &[], &python::context(job, job.bindings, None, 1))?;
-                // A frame with no columns is how Python says that there is nothing.
-                let columns = if columns.is_empty() { plan.ledger.columns.clone() } else { columns };
-                batches.retain(|batch| batch.num_columns() > 0);
-                batches.extend(
-                    batches
-                        .is_empty()
-                        .then(|| arrow::array::RecordBatch::new_empty(tidegate_core::schema_of(&columns))),
-                );
-                let open = move || Ok(Box::new(batches.clone().into_iter().map(Ok)) as tidegate_sources::Batches);
-                Some(Input::Stream { name: "its result".to_owned(), open: Box::new(open) })
-            }
+            Supply::Python(function) => Some(python::ask_source(job, &function, &plan.ledger.columns)?),
             Supply::Delta(table) => {
                 Some(Input::Stream { name: "the Delta table".to_owned(), open: Box::new(move || Ok(table.read()?)) })
             }

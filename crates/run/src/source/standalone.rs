@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use tidegate_core::settings;
 use tidegate_core::{Cancel, Column, Memory, Zone};
 use tidegate_project::{Asset, Kind, Problem};
-use tidegate_sources::{Found, Input, Learned, Load, Pass};
+use tidegate_sources::{Input, Learned, Load, Pass};
 use tidegate_store::{Basis, Build, Delivery, Holding, Ledger, Lot, Status};
 
 use super::reading::{Read, Reader, Reading, file_batch, partition_batches};
@@ -14,20 +14,19 @@ use crate::gate::Gate;
 use crate::{Error, Result, Runner};
 
 /// Gates the files by `asset`, which is a source.
-pub fn check_files(runner: &Runner, asset: &Asset, files: Vec<Found>) -> Result<Build> {
+pub fn check_files(runner: &Runner, asset: &Asset, inputs: Vec<Input>) -> Result<Build> {
     let Kind::Source(source) = &asset.kind else {
         return Err(Error::wrong("only a table's contract can be checked against"));
     };
     let (bindings, basis, ledger) = (runner.bindings(), Basis::default(), Ledger::default());
     let job = runner.job(asset, &bindings, &basis, &[], 0);
-    let reading = |(file, id): (&Found, u32)| Reading {
-        name: file.name.clone(),
+    let reading = |(input, id): (&Input, u32)| Reading {
+        name: input.name().to_owned(),
         delivery: Delivery { id, ..Delivery::default() },
         is_known: false,
         only: None,
     };
-    let readings: Vec<Reading> = files.iter().zip(0..).map(reading).collect();
-    let inputs: Vec<Input> = files.into_iter().map(Input::File).collect();
+    let readings: Vec<Reading> = inputs.iter().zip(0..).map(reading).collect();
     let reader = Reader { job: &job, source, stage: None, cursor: None };
     reader.read(&inputs, &readings, &Learned::default(), |Read { intake, delivered, notices, .. }| {
         let (inspector, partitions) = (intake.inspector, intake.partitions.clone());
@@ -67,12 +66,12 @@ pub fn check_files(runner: &Runner, asset: &Asset, files: Vec<Found>) -> Result<
 
 /// Folds a file's rows, from many threads, into something made for its columns. Parts come back in the file's order.
 pub fn read_file<T: Send>(
-    file: Found,
+    input: Input,
     zone: Zone,
     cancel: &Cancel,
     fold: impl Fn(&[Column], Vec<RecordBatch>) -> T + Sync,
 ) -> Result<(Vec<Column>, Vec<T>)> {
-    let (name, inputs, reading) = (file.name.clone(), [Input::File(file)], settings::Reading::default());
+    let (name, inputs, reading) = (input.name().to_owned(), [input], settings::Reading::default());
     let mut load = Load::plan(&inputs, &reading, &Learned::default(), zone, false, &Memory::default())?;
     loop {
         let (columns, parts) = (load.columns(), parking_lot::Mutex::new(std::collections::BTreeMap::new()));
