@@ -1,11 +1,12 @@
-"""A quantile of a whole large table is exact, also where a sample of it misleads."""
+"""A quantile of a whole large table is exact, also where most of its values are alike."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-ROWS = 131_072
+# More than are ever put in order at once.
+ROWS = 1_200_000
 SHARES = [0, 0.001, 0.3, 0.5, 0.999, 1]
 
 
@@ -13,8 +14,8 @@ def test_quantiles_of_all_rows_equal_numpys(project):
     chance, rows = np.random.default_rng(1), np.arange(ROWS)
     columns = {
         "spread": chance.lognormal(size=ROWS),
-        "in_step": np.where(rows % 8 == 0, 1e9, 0) + rows,
-        "two_values": (rows >= ROWS / 2).astype(float),
+        "close": 1e9 + rows / ROWS,
+        "two_values": np.where(rows > 1_198_799, 1.0, -1.0),
         "sparse": np.where(chance.random(ROWS) < 0.9, np.nan, chance.normal(size=ROWS)),
     }
     pq.write_table(

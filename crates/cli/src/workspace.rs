@@ -102,7 +102,7 @@ impl Workspace {
 
     fn new(store: Store, project: Project, cancel: Cancel, lease: Option<Lease>) -> Self {
         Self {
-            engine: DataFusion::new(project.zone),
+            engine: DataFusion::new(project.zone, &project.memory),
             python: Workers::new(&project.root),
             project,
             store,

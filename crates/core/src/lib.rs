@@ -17,7 +17,7 @@ pub use chrono_tz::Tz as Zone;
 pub use conform::{Misfit, conform};
 pub use digest::Digest;
 pub use memory::{Memory, Room, Size};
-pub use spill::{Scratch, Spill, Stretch};
+pub use spill::{Scratch, Spill, Stretch, bytes_of};
 pub use sum::{Moments, Sum};
 pub use time::{Calendar, Clock, Duration, Every, Instant};
 pub use types::{Column, Type, UnsupportedType, columns_of, schema_of};

@@ -38,6 +38,11 @@ impl Memory {
         Self { limit: limit.map_or_else(|| of_machine() / 5 * 3, |size| size.0), held: Arc::default(), scratch }
     }
 
+    /// The same limit, with a count of its own.
+    pub fn apart(&self) -> Self {
+        Self { held: Arc::default(), ..self.clone() }
+    }
+
     pub fn limit(&self) -> Size {
         Size(self.limit)
     }
@@ -112,6 +117,14 @@ impl Room {
         let fits = self.memory.held.try_update(Ordering::Relaxed, Ordering::Relaxed, fitting).is_ok();
         self.bytes += if fits { more } else { 0 };
         fits
+    }
+
+    /// The same, but up to `least` bytes in all are given whether or not they are free.
+    #[must_use]
+    pub fn try_grow_past(&mut self, more: usize, least: usize) -> bool {
+        let is_owed = self.bytes + more <= least;
+        self.grow(if is_owed { more } else { 0 });
+        is_owed || self.try_grow(more)
     }
 
     /// For memory that is in use already, whether or not it was free.

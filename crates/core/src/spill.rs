@@ -90,6 +90,10 @@ impl Spill {
         lock(&self.parts[part]).iter().map(|(_, rows)| rows).sum()
     }
 
+    pub fn batches(&self, part: usize) -> usize {
+        lock(&self.parts[part]).len()
+    }
+
     /// About what the part takes in memory.
     pub fn bytes(&self, part: usize) -> usize {
         lock(&self.parts[part]).iter().map(|(stretch, _)| stretch.length).sum()
@@ -103,6 +107,15 @@ impl Spill {
             batch.unwrap_or_else(|| Err(ArrowError::IpcError("a spilled batch is cut short".to_owned())))
         })
     }
+}
+
+/// About what its rows take in memory. A slice counts only its own.
+pub fn bytes_of(batch: &RecordBatch) -> usize {
+    let bytes = |array: &ArrayRef| {
+        let texts = array.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
+        texts + array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size())
+    };
+    batch.columns().iter().map(bytes).sum()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidegate_core::{Cancel, Zone};
+use tidegate_core::Cancel;
 use tidegate_project::{Problem, Project};
 use tidegate_python::Workers;
 use tidegate_run::engine::Engine;
@@ -18,7 +18,7 @@ use tidegate_store::Store;
 pub trait Host: Sync {
     /// Reads the project's files as they are now.
     fn project(&self) -> Result<Project, Problem>;
-    fn engine(&self, zone: Zone) -> Box<dyn Engine>;
+    fn engine(&self, project: &Project) -> Box<dyn Engine>;
     /// Tells the operator.
     fn notice(&self, text: &str);
 }
@@ -89,7 +89,7 @@ impl Loader<'_> {
     }
 
     fn with_runner<T>(&self, project: &Project, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
-        let (engine, python, cancel) = (&*self.host.engine(project.zone), self.python, self.cancel.clone());
+        let (engine, python, cancel) = (&*self.host.engine(&project), self.python, self.cancel.clone());
         work(&Runner { project, store, engine, python, observer: &(), cancel, as_of: store.now() })
     }
 }

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{BatchCoalescer, cast, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::{Cancel, Column, Instant};
 use tidegate_project::sql::TableName;
@@ -22,8 +22,8 @@ use crate::reach;
 use crate::session::Session;
 use crate::table::{Hand, Hands, Stored};
 
-/// About how much is read ahead at a time. If it turns out to be twice this, the attempt is given up.
-const WAVE_BYTES: u64 = 256 << 20;
+/// About how much is read ahead at a time, given room. If it turns out to be twice this, the attempt is given up.
+const WAVE_BYTES: usize = 256 << 20;
 /// Fewer slices than this gain too little.
 const FEWEST: usize = 3;
 
@@ -56,17 +56,26 @@ pub(crate) fn read(
         .filter(|sliced| is_once(&sliced.table.name))
         .collect();
     let bytes: u64 = sliced.iter().map(Sliced::bytes).sum();
-    let wave = slices.len().min(most.div_ceil(bytes.div_ceil(WAVE_BYTES).max(1) as usize));
+    let wave_bytes = WAVE_BYTES.min(session.memory.allowance() / 4);
+    let wave = slices.len().min(most.div_ceil((bytes as usize).div_ceil(wave_bytes).max(1)));
     let mut hands = BTreeMap::<Instant, Hands>::new();
     if wave < FEWEST {
         return (slices.len(), hands);
     }
-    let held = AtomicUsize::new(0);
+    let held = Arc::new(Mutex::new(session.memory.nothing()));
+    let hold = |bytes: usize| {
+        let mut room = held.lock();
+        room.bytes() + bytes <= 2 * wave_bytes && room.try_grow(bytes)
+    };
     // One scan across a gap would read the gap too.
     for run in slices[..wave].chunk_by(|a, b| a.end == b.start).filter(|run| run.len() >= FEWEST) {
         for sliced in &sliced {
-            for (slice, share) in run.iter().zip(sliced.deal(session, run, &held, cancel).into_iter().flatten()) {
-                let hand = Hand { columns: sliced.columns.clone(), rows: Box::new(move || gather(&share)) };
+            for (slice, share) in run.iter().zip(sliced.deal(session, run, &hold, cancel).into_iter().flatten()) {
+                let hand = Hand {
+                    columns: sliced.columns.clone(),
+                    rows: Box::new(move || gather(&share)),
+                    _room: held.clone(),
+                };
                 hands.entry(slice.start).or_default().0.insert(sliced.table.name.clone(), hand);
             }
         }
@@ -113,7 +122,7 @@ impl<'a> Sliced<'a> {
         &self,
         session: &Arc<Session>,
         slices: &[Range<Instant>],
-        held: &AtomicUsize,
+        hold: &(dyn Fn(usize) -> bool + Sync),
         cancel: &Cancel,
     ) -> Option<Vec<Share>> {
         let (time, edges) = (Compiled::new(session, self.time.clone(), &self.columns).ok()?, reach::edges(slices)?);
@@ -153,7 +162,7 @@ impl<'a> Sliced<'a> {
                 }
                 let bytes =
                     batch.get_array_memory_size() + rows.iter().map(|rows| size_of_val(&rows[..])).sum::<usize>();
-                if (held.fetch_add(bytes, Relaxed) + bytes) as u64 > 2 * WAVE_BYTES {
+                if !hold(bytes) {
                     return None;
                 }
                 for (share, mut rows) in shares.iter_mut().zip(rows).filter(|(_, rows)| !rows.is_empty()) {

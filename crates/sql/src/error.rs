@@ -37,6 +37,7 @@ pub(crate) fn explain(error: DataFusionError) -> Error {
             let summary = "a file of the store cannot be read; `tidegate verify` says which, and `tidegate run --force` builds its table again".to_owned();
             return Error::Compute { detail: Some(format!("{summary}\n{cause}")), summary };
         }
+        DataFusionError::ResourcesExhausted(message) => return Error::compute(message),
         DataFusionError::Execution(message) if message.contains(COERCION) => Problem::new(plain(message)),
         DataFusionError::Execution(message) => return Error::compute(message),
         other => return Error::compute(other.strip_backtrace()),

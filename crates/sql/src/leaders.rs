@@ -25,7 +25,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, apply_expression_roots};
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt};
+use tidegate_core::{Memory, bytes_of};
 
 use crate::aggregate::numbering;
 use crate::arithmetic::as_floats;
@@ -37,7 +39,7 @@ const SIFT_ROWS: usize = 256 * 1024;
 
 /// It must run before sorts are put into the plan.
 #[derive(Debug)]
-pub(crate) struct KeepLeaders;
+pub(crate) struct KeepLeaders(pub Memory);
 
 #[derive(Clone, Debug)]
 struct Leaders {
@@ -47,6 +49,7 @@ struct Leaders {
     order: PhysicalSortExpr,
     places: usize,
     properties: Arc<PlanProperties>,
+    memory: Memory,
 }
 
 /// Rows that may still lead, each with its window and its key.
@@ -57,7 +60,7 @@ impl PhysicalOptimizerRule for KeepLeaders {
         let in_node = |node: Arc<dyn ExecutionPlan>| {
             let thinned = node.downcast_ref::<FilterExec>().and_then(|filter| {
                 let mut limits = split_conjunction(filter.predicate()).into_iter().filter_map(limit);
-                limits.find_map(|(column, places)| thin(filter.input(), column, places))
+                limits.find_map(|(column, places)| thin(filter.input(), column, places, &self.0))
             });
             Ok(match thinned {
                 Some(input) => Transformed::yes(replace_children_if_necessary(node, vec![input])?),
@@ -89,9 +92,15 @@ fn limit(condition: &Arc<dyn PhysicalExpr>) -> Option<(usize, usize)> {
 }
 
 /// The plan with fewer rows going into its window, if this column is a rank and nothing else is computed there.
-fn thin(plan: &Arc<dyn ExecutionPlan>, column: usize, places: usize) -> Option<Arc<dyn ExecutionPlan>> {
+fn thin(
+    plan: &Arc<dyn ExecutionPlan>,
+    column: usize,
+    places: usize,
+    memory: &Memory,
+) -> Option<Arc<dyn ExecutionPlan>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-        let input = thin(projection.input(), projection.expr()[column].expr.downcast_ref::<Column>()?.index(), places)?;
+        let input =
+            thin(projection.input(), projection.expr()[column].expr.downcast_ref::<Column>()?.index(), places, memory)?;
         return replace_children_if_necessary(plan.clone(), vec![input]).ok();
     }
     let node = plan.downcast_ref::<BoundedWindowAggExec>()?;
@@ -108,7 +117,14 @@ fn thin(plan: &Arc<dyn ExecutionPlan>, column: usize, places: usize) -> Option<A
         && windows.iter().all(|value| value.data_type(&schema).is_ok_and(is_plain))
         && order.expr.data_type(&schema).is_ok_and(is_number)
         && !windows.iter().chain([&order.expr]).any(datafusion::physical_expr_common::physical_expr::is_volatile);
-    let leaders = applies.then(|| Leaders { properties: properties(&input), input, windows, order, places })?;
+    let leaders = applies.then(|| Leaders {
+        properties: properties(&input),
+        input,
+        windows,
+        order,
+        places,
+        memory: memory.clone(),
+    })?;
     replace_children_if_necessary(plan.clone(), vec![Arc::new(leaders)]).ok()
 }
 
@@ -129,7 +145,11 @@ impl Leaders {
         Ok(as_floats(&values)?.iter().map(key).collect())
     }
 
-    async fn gather(self, mut input: SendableRecordBatchStream) -> Result<Vec<RecordBatch>> {
+    /// The leaders of as many rows as there is room for, and the rest of the input if there may be any.
+    async fn gather(
+        self,
+        mut input: SendableRecordBatchStream,
+    ) -> Result<(Vec<RecordBatch>, Option<SendableRecordBatchStream>)> {
         let kinds = self.windows.iter().map(|value| value.data_type(&input.schema())).collect::<Result<Vec<_>>>()?;
         let (mut numbered, mut windows, places) = (numbering(kinds)?, Vec::new(), self.places);
         // For each window its smallest keys so far, in order.
@@ -144,8 +164,10 @@ impl Leaders {
             };
             waiting.into_iter().filter(|waiting| !waiting.1.is_empty()).map(sift).collect::<Result<Vec<_>>>()
         };
-        let (mut waiting, mut count, mut room) = (Vec::new(), 0, SIFT_ROWS);
-        while let Some(batch) = input.try_next().await? {
+        let (mut waiting, mut count, mut sift_at) = (Vec::new(), 0, SIFT_ROWS);
+        let (mut room, mut fits) = (self.memory.nothing(), true);
+        while fits && let Some(batch) = input.try_next().await? {
+            let width = bytes_of(&batch) / batch.num_rows().max(1) + size_of::<(usize, u64)>();
             let values = self.windows.iter().map(|value| value.evaluate(&batch)?.into_array(batch.num_rows()));
             numbered.intern(&values.collect::<Result<Vec<_>>>()?, &mut windows)?;
             best.resize(numbered.len() * places, u64::MAX);
@@ -157,13 +179,15 @@ impl Leaders {
             }
             count += rows.len();
             waiting.push(Waiting(batch, rows));
-            if count > room {
+            let needed = count * width + numbered.size() + best.capacity() * size_of::<u64>();
+            fits = room.try_grow_past(needed.saturating_sub(room.bytes()), crate::memory::least(&self.memory));
+            if count > sift_at {
                 waiting = sift(waiting, &best)?;
                 count = waiting.iter().map(|waiting| waiting.1.len()).sum();
-                room = 2 * count + SIFT_ROWS;
+                sift_at = 2 * count + SIFT_ROWS;
             }
         }
-        Ok(sift(waiting, &best)?.into_iter().map(|waiting| waiting.0).collect())
+        Ok((sift(waiting, &best)?.into_iter().map(|waiting| waiting.0).collect(), (!fits).then_some(input)))
     }
 }
 
@@ -200,7 +224,12 @@ impl ExecutionPlan for Leaders {
 
     /// Each thread sifts its own rows, whatever their windows.
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = futures::stream::once(self.clone().gather(self.input.execute(partition, context)?));
+        let leaders = self.clone();
+        let next = move |input: Option<_>| {
+            let gathered = input.map(|input| leaders.clone().gather(input));
+            async { OptionFuture::from(gathered).await.transpose() }
+        };
+        let batches = futures::stream::try_unfold(Some(self.input.execute(partition, context)?), next);
         let batches = batches.map_ok(|batches| futures::stream::iter(batches).map(Ok)).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -11,6 +11,7 @@ mod error;
 mod formula;
 mod leaders;
 mod lineage;
+mod memory;
 mod plan;
 mod reach;
 mod rewrite;
@@ -27,7 +28,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
-use tidegate_core::{Cancel, Column, Zone};
+use tidegate_core::{Cancel, Column, Memory, Zone};
 use tidegate_project::sql::{TableName, parse_query};
 use tidegate_run::engine::{Bindings, Counts, Engine, Formula, Plan, Table};
 use tidegate_run::{Error, Result};
@@ -38,16 +39,17 @@ use crate::session::Session;
 /// DataFusion is started on first use, so a run with nothing to do never pays for it.
 pub struct DataFusion {
     zone: Zone,
+    memory: Memory,
     session: OnceLock<Arc<Session>>,
 }
 
 impl DataFusion {
-    pub fn new(zone: Zone) -> Self {
-        Self { zone, session: OnceLock::new() }
+    pub fn new(zone: Zone, memory: &Memory) -> Self {
+        Self { zone, memory: memory.clone(), session: OnceLock::new() }
     }
 
     fn session(&self) -> &Arc<Session> {
-        self.session.get_or_init(|| Arc::new(Session::new(self.zone)))
+        self.session.get_or_init(|| Arc::new(Session::new(self.zone, &self.memory)))
     }
 
     /// The names of the aggregate functions, and of the functions whose value can change from run to run.
@@ -60,7 +62,7 @@ impl DataFusion {
 
 impl Engine for DataFusion {
     fn shared(&self) -> Arc<dyn Engine> {
-        Arc::new(Self { zone: self.zone, session: self.session().clone().into() })
+        Arc::new(Self { zone: self.zone, memory: self.memory.clone(), session: self.session().clone().into() })
     }
 
     fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>> {

@@ -13,19 +13,21 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
-use tidegate_core::{Cancel, Column, Type, Zone};
+use tidegate_core::{Cancel, Column, Memory, Type, Zone};
 use tidegate_run::engine::Batches;
 use tidegate_run::{Error, Result};
 use tokio::runtime::Runtime;
 
 use crate::error::explain;
 use crate::leaders::KeepLeaders;
+use crate::memory::FitInMemory;
 use crate::substitute::substitute;
 use crate::zone::Local;
-use crate::{aggregate, arithmetic};
+use crate::{aggregate, arithmetic, memory};
 
 pub(crate) struct Session {
     pub zone: Zone,
+    pub memory: Memory,
     /// Splitting a small query among threads costs more than it saves, and would shuffle its rows.
     pub serial: SessionState,
     pub planners: Vec<Arc<dyn ExprPlanner>>,
@@ -34,22 +36,24 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(zone: Zone) -> Self {
-        let mut config = SessionConfig::new()
-            .with_target_partitions(1)
-            .with_batch_size(32 * 1024)
-            .with_create_default_catalog_and_schema(false);
+    pub fn new(zone: Zone, memory: &Memory) -> Self {
+        let mut config = SessionConfig::new().with_target_partitions(1).with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         options.execution.time_zone = Some(zone.name().to_owned());
         options.sql_parser.collect_spans = true;
         options.sql_parser.map_string_types_to_utf8view = false;
         // Passing rows on as unmerged states would make each of a sum's values a whole state.
         options.execution.skip_partial_aggregation_probe_ratio_threshold = 1.0;
+        // The pool never refuses a merge, so a sort need not set room aside for it.
+        options.execution.sort_spill_reservation_bytes = 0;
         let mut rules = PhysicalOptimizer::new().rules;
-        rules.insert(0, Arc::new(KeepLeaders));
-        let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+        rules.insert(0, Arc::new(KeepLeaders(memory.clone())));
+        rules.insert(0, Arc::new(aggregate::AggregateOnce));
+        rules.push(Arc::new(FitInMemory(memory.clone())));
+        let runtime = memory::runtime(memory).expect("a runtime with no folder of its own opens nothing");
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
         let mut state = builder.with_physical_optimizer_rules(rules).build();
-        let registered = (aggregate::functions()
+        let registered = (aggregate::functions(memory)
             .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
         .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
         .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)))
@@ -58,7 +62,14 @@ impl Session {
         let planners = std::iter::once(Arc::new(arithmetic::Planner) as Arc<dyn ExprPlanner>)
             .chain(state.expr_planners().iter().cloned())
             .collect();
-        Self { zone, serial: state, planners, parallel: OnceLock::new(), runtime: OnceLock::new() }
+        Self {
+            zone,
+            memory: memory.clone(),
+            serial: state,
+            planners,
+            parallel: OnceLock::new(),
+            runtime: OnceLock::new(),
+        }
     }
 
     pub fn parallel(&self) -> &SessionState {
@@ -74,6 +85,7 @@ impl Session {
         state.mark_start_execution();
         let start = async {
             let plan = substitute(self, state.optimize(plan)?)?;
+            state.config_mut().options_mut().execution.batch_size = memory::batch_rows(&self.memory, &plan)?;
             execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
         };
         let mut stream = self.runtime()?.block_on(start).map_err(explain)?;

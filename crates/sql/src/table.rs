@@ -50,6 +50,8 @@ pub(crate) struct Hands(pub BTreeMap<TableName, Hand>);
 pub(crate) struct Hand {
     pub columns: Vec<Column>,
     pub rows: Box<dyn Fn() -> datafusion::common::Result<Vec<RecordBatch>> + Send + Sync>,
+    /// For all the hands that were dealt together.
+    pub _room: Arc<parking_lot::Mutex<tidegate_core::Room>>,
 }
 
 pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> Result<Arc<dyn TableSource>> {

@@ -1,7 +1,6 @@
 //! `serve`.
 
 use clap::Args;
-use tidegate_core::Zone;
 use tidegate_http::Listen;
 use tidegate_project::{Env, Problem, Project};
 use tidegate_run::engine::Engine;
@@ -33,8 +32,8 @@ impl Host for Program<'_> {
         self.global.project(Needs::Assets, self.env).map_err(Failure::into_problem)
     }
 
-    fn engine(&self, zone: Zone) -> Box<dyn Engine> {
-        Box::new(DataFusion::new(zone))
+    fn engine(&self, project: &Project) -> Box<dyn Engine> {
+        Box::new(DataFusion::new(project.zone, &project.memory))
     }
 
     fn notice(&self, text: &str) {

@@ -25,7 +25,7 @@ pub fn ui(global: &Global, env: &Env, Ui { listen }: &Ui) -> Result {
     let server = listening::bind(global, listen, PORT)?;
     let storage = folder(&settings);
     let site = Site::new(settings, global.vars.clone(), env.clone(), storage, |project| {
-        Box::new(DataFusion::new(project.zone))
+        Box::new(DataFusion::new(project.zone, &project.memory))
     });
     listening::serve(global, server, tidegate_ui::router(site), &cancel)
 }

@@ -1,19 +1,17 @@
 //! The verdict on each batch: its row checks, its aggregates and its drift.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{Float64Type, Int64Type};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tidegate_core::{Column, Digest, Type, Zone, conform};
 use tidegate_project::{Check, Test};
-use tidegate_store::keys::present;
 use tidegate_store::{Checked, Holding, Lot, Outcome, Piece};
 
 use super::{Gate, Inspector, Parts, Tally, absence, counting, percent, unusable, verdict};
-use crate::engine::{Counts, Table};
+use crate::engine::Counts;
 use crate::intake::Gathered;
 use crate::job::column;
 use crate::{Error, Result};
@@ -188,14 +186,8 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         && observed.matches('(').count() == 1;
     let hidden = !counts_only && columns.iter().any(|column| inspector.private.contains(&column.name));
     let evaluate = |columns: Vec<Column>, pieces: &[Piece]| {
-        let batches = job.store.scan(pieces, &columns, |_, batch| without_nans(batch))?.concat();
-        job.engine.measure(
-            &[&expect.text, observed],
-            Table::in_memory(columns, batches),
-            counts,
-            job.bindings,
-            &job.cancel,
-        )
+        let (table, _room) = super::measured::table(job, columns, pieces)?;
+        job.engine.measure(&[&expect.text, observed], table, counts, job.bindings, &job.cancel)
     };
     match evaluate(columns, pieces) {
         Ok(values) => Ok(measured(check, &values[0], (!hidden).then(|| &values[1]))),
@@ -205,16 +197,6 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         }
         Err(error) => Err(error.within(format_args!("the check `{}`", check.name))),
     }
-}
-
-/// To a check, NaN is a missing value, which an aggregate skips.
-fn without_nans(batch: RecordBatch) -> Result<RecordBatch> {
-    let array = |array: &ArrayRef| match array.as_primitive_opt::<Float64Type>() {
-        Some(floats) => Arc::new(Float64Array::new(floats.values().clone(), present(floats))),
-        None => array.clone(),
-    };
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(array).collect(), &options)?)
 }
 
 /// The verdict of a measure, from its condition's value and, unless it is private, the value observed.

@@ -7,6 +7,8 @@ pub(crate) mod distribution;
 mod drift;
 pub(crate) mod evidence;
 mod inspect;
+mod keys;
+mod measured;
 mod pattern;
 mod pushed;
 mod rejected;

@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use serde_json::json;
 use tidegate_core::{Column, Digest, Duration, Instant, Type};
 use tidegate_project::{Asset, Check, Kind, Test};
-use tidegate_store::keys::{Index, Keys, repeated, whole};
 use tidegate_store::{Checked, Head, Holding, Ledger, Lot, Outcome, Piece, totals};
 
 use super::batch::measure;
+use super::keys::{self, Offenders};
 use super::{Batch, Failing, Gate, Inspector, counting, unusable, verdict};
 use crate::engine::Counts;
 use crate::intake::{Gathered, moments};
@@ -21,12 +21,6 @@ use crate::job::{column, need, need_all, need_time};
 use crate::{Error, Result};
 
 const UNFOLLOWED: &str = "a sample follows only the `references` of sources, so declare this one on the source too";
-
-/// For each piece, the rows that fail, in order.
-type Offenders = Vec<Vec<u64>>;
-
-/// The piece that a batch of keys is from, and its first row in that piece.
-type Start = (usize, u64);
 
 impl Gate<'_> {
     /// Judges the candidate table, and gives the newest value of each column that must be fresh.
@@ -86,6 +80,7 @@ impl Gate<'_> {
             };
             match found {
                 Ok((about, complaint, offenders)) => {
+                    let offenders = offenders.by_piece();
                     let failing = self.reject(&inspector, &check.name, pieces, &about, &offenders)?;
                     let checked = counting(&check.name, Some(check), &failing, rows, &complaint);
                     let fails = checked.outcome == Outcome::Fail;
@@ -93,7 +88,7 @@ impl Gate<'_> {
                         pieces
                             .iter()
                             .zip(&offenders)
-                            .filter(|(_, rows)| fails && !rows.is_empty())
+                            .filter(|(_, rows)| fails && rows.is_some())
                             .map(|(piece, _)| piece.segment.lot),
                     );
                     let is_unfollowed = matches!(check.test, Test::References { .. })
@@ -167,33 +162,15 @@ impl Gate<'_> {
         Ok(())
     }
 
-    fn keys(&self, pieces: &[Piece], key: &[Column]) -> Result<(Vec<Keys>, Vec<Start>)> {
-        let read = self.job.store.scan(pieces, key, |_, batch| Ok::<_, Error>(batch))?;
-        let starts = |(piece, batches): (usize, Vec<RecordBatch>)| {
-            batches.into_iter().scan(0, move |start, batch| {
-                *start += batch.num_rows() as u64;
-                Some((batch.columns().to_vec(), (piece, *start - batch.num_rows() as u64)))
-            })
-        };
-        Ok(read.into_iter().enumerate().flat_map(starts).unzip())
-    }
-
     fn repeats(&self, pieces: &[Piece], key: Vec<Column>, is_key: bool) -> Result<(Vec<Column>, String, Offenders)> {
-        let (keys, places) = self.keys(pieces, &key)?;
-        let mut failing = repeated(&keys)?.concat();
-        let repeats = failing.len();
-        for (batch, whole) in
-            keys.iter().enumerate().filter(|_| is_key).filter_map(|(batch, keys)| Some((batch, whole(keys)?)))
-        {
-            failing.extend((!whole.inner()).set_indices().map(|row| (batch, row)));
-        }
-        let complaint = match (is_key, repeats, failing.len() - repeats) {
+        let (offenders, repeats, keyless) = keys::repeats(self.job, (pieces, &key), is_key)?;
+        let complaint = match (is_key, repeats, keyless) {
             (false, ..) => format!("have the same `{}` as another row", key[0].name),
             (_, _, 0) => "share a key with another row".to_owned(),
             (_, 0, _) => "have no key".to_owned(),
             _ => "have no key, or share one with another row".to_owned(),
         };
-        Ok((key, complaint, offenders(pieces.len(), &places, failing)))
+        Ok((key, complaint, offenders))
     }
 
     fn strays(
@@ -211,11 +188,10 @@ impl Gate<'_> {
         };
         let target = need(columns, target, "references", other)?;
         let is_empty = || {
+            let is_empty =
+                |_: &Piece, batch: RecordBatch| Ok::<_, Error>(batch.column(0).null_count() == batch.num_rows());
             Ok::<_, Error>(
-                self.keys(pieces, std::slice::from_ref(about))?
-                    .0
-                    .iter()
-                    .all(|keys| keys[0].null_count() == keys[0].len()),
+                !self.job.store.scan(pieces, std::slice::from_ref(about), is_empty)?.concat().contains(&false),
             )
         };
         let kind = match (&about.kind, &target.kind) {
@@ -230,19 +206,10 @@ impl Gate<'_> {
                 )));
             }
         };
-        let index = Index::new(&self.keys(&theirs, &[Column::new(&target.name, kind.clone())])?.0, |_| true);
-        let (keys, places) = self.keys(pieces, &[Column::new(&about.name, kind)])?;
-        let missing = |(batch, keys): (usize, &Keys)| {
-            let mut found = index.find(keys)?.into_iter().map(|(row, _)| row as usize).peekable();
-            let whole = whole(keys);
-            let rows = (0..keys[0].len()).filter(|row| {
-                found.next_if_eq(row).is_none() && whole.as_ref().is_none_or(|whole| whole.is_valid(*row))
-            });
-            Ok(rows.map(|row| (batch, row)).collect::<Vec<_>>())
-        };
-        let failing = keys.par_iter().enumerate().map(missing).collect::<Result<Vec<_>>>()?.concat();
+        let (key, their_key) = ([Column::new(&about.name, kind.clone())], [Column::new(&target.name, kind)]);
+        let offenders = keys::strays(self.job, (pieces, &key), (&theirs, &their_key))?;
         let complaint = format!("have a value of `{}` that is not in `{other}.{}`", about.name, target.name);
-        Ok((vec![about.clone()], complaint, offenders(pieces.len(), &places, failing)))
+        Ok((vec![about.clone()], complaint, offenders))
     }
 
     /// Adds the offenders to the rejected rows.
@@ -252,14 +219,12 @@ impl Gate<'_> {
         name: &str,
         pieces: &[Piece],
         about: &[Column],
-        offenders: &Offenders,
+        offenders: &[Option<BooleanBuffer>],
     ) -> Result<Failing> {
-        let reject = |(piece, rows): (&Piece, &Vec<u64>)| {
+        let reject = |(piece, rows): (&Piece, &BooleanBuffer)| {
             let (mut failing, mut rejected, mut start) = (Failing::default(), Vec::new(), 0);
             for batch in self.job.store.read(std::slice::from_ref(piece), self.columns)? {
-                let fails = BooleanBuffer::collect_bool(batch.num_rows(), |row| {
-                    rows.binary_search(&(start + row as u64)).is_ok()
-                });
+                let fails = rows.slice(start as usize, batch.num_rows());
                 let place = |row: usize| (piece.segment.lot, piece.segment.position + start + row as u64);
                 let example = fails.set_indices().next().map(|row| (place(row), inspector.example(&batch, row, about)));
                 failing.merge(Failing { rows: fails.count_set_bits() as u64, example });
@@ -271,7 +236,7 @@ impl Gate<'_> {
         let found = pieces
             .par_iter()
             .zip(offenders)
-            .filter(|(_, rows)| !rows.is_empty())
+            .filter_map(|(piece, rows)| Some((piece, rows.as_ref()?)))
             .map(reject)
             .collect::<Result<Vec<_>>>()?;
         let (mut failing, (each, rejected)): (_, (Vec<_>, _)) = (Failing::default(), found.into_iter().unzip());
@@ -322,13 +287,6 @@ impl Inspector<'_> {
         gathered.pieces.extend(table);
         Ok(gathered)
     }
-}
-
-fn offenders(pieces: usize, places: &[Start], failing: Vec<(usize, usize)>) -> Offenders {
-    let mut offenders = vec![Vec::new(); pieces];
-    failing.into_iter().for_each(|(batch, row)| offenders[places[batch].0].push(places[batch].1 + row as u64));
-    offenders.iter_mut().for_each(|rows| rows.sort_unstable());
-    offenders
 }
 
 /// Whether stored rows face the check batch by batch, and not as a table.

@@ -163,6 +163,6 @@ impl GroupsAccumulator for Distincts {
     }
 
     fn size(&self) -> usize {
-        self.numbered.size() + self.pairs.capacity() * size_of::<u64>()
+        self.numbered.size() + self.pairs.capacity() * size_of::<u64>() * 4 / 3
     }
 }

@@ -6,9 +6,11 @@ mod count;
 mod distinct;
 mod fold;
 mod lists;
+mod once;
 mod ordered;
 mod overall;
 mod quantile;
+mod values;
 
 use std::sync::Arc;
 
@@ -20,11 +22,13 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, Volatility,
 };
 use datafusion::physical_expr::expressions::Literal;
-use tidegate_core::Moments;
+use datafusion::physical_plan::udaf::AggregateFunctionExpr;
+use tidegate_core::{Memory, Moments};
 
 pub(crate) use self::distinct::numbering;
 use self::distinct::{Distinct, Distincts};
 use self::fold::{Floats, Folding, Wholes};
+pub(crate) use self::once::AggregateOnce;
 pub(crate) use self::ordered::substitute;
 use self::quantile::Quantile;
 
@@ -45,9 +49,35 @@ struct Exact {
     /// Its name, and then its aliases.
     names: Vec<String>,
     signature: Signature,
+    memory: Unseen,
 }
 
-pub(crate) fn functions() -> impl Iterator<Item = AggregateUDF> {
+/// Two functions are equal whatever their memory.
+#[derive(Debug)]
+struct Unseen(Memory);
+
+impl PartialEq for Unseen {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Unseen {}
+
+impl std::hash::Hash for Unseen {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
+fn is_quantile(call: &AggregateFunctionExpr) -> bool {
+    call.fun().inner().downcast_ref::<Exact>().is_some_and(Exact::collects)
+}
+
+/// Whether its state grows with the rows of a group.
+pub(crate) fn keeps_values(call: &AggregateFunctionExpr) -> bool {
+    call.is_distinct() || is_quantile(call) || matches!(call.fun().name(), "array_agg" | "string_agg")
+}
+
+pub(crate) fn functions(memory: &Memory) -> impl Iterator<Item = AggregateUDF> {
     let all: [(Statistic, &[&str]); 8] = [
         (Statistic::Sum, &["sum"]),
         (Statistic::Avg, &["avg", "mean"]),
@@ -64,6 +94,7 @@ pub(crate) fn functions() -> impl Iterator<Item = AggregateUDF> {
             statistic,
             names,
             signature: Signature::user_defined(Volatility::Immutable),
+            memory: Unseen(memory.clone()),
         })
     });
     exact.chain([AggregateUDF::new_from_impl(count::Count::default())])
@@ -83,7 +114,7 @@ impl Exact {
     fn folding(&self, call: &AccumulatorArgs) -> Result<Box<dyn Folds>> {
         let (input, output) = (call.expr_fields[0].data_type(), call.return_type());
         Ok(match (self.statistic, input) {
-            _ if self.collects() => Box::new(Quantile::new(share(call)?, output)),
+            _ if self.collects() => Box::new(Quantile::new(share(call)?, output, &self.memory.0)),
             (Statistic::Variance(_) | Statistic::Deviation(_), _) => {
                 Box::new(Folding::<Moments>::new(self.statistic, input, output))
             }
@@ -153,7 +184,11 @@ impl AggregateUDFImpl for Exact {
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.collects() && !call.is_distinct {
-            true => Ok(Box::new(overall::Overall::new(share(&call)?, call.return_type()))),
+            true => Ok(Box::new(overall::Overall {
+                share: share(&call)?,
+                output: call.return_type().clone(),
+                values: values::Values::new(&self.memory.0),
+            })),
             false => self.create_sliding_accumulator(call),
         }
     }

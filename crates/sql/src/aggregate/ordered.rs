@@ -32,6 +32,8 @@ struct Sorting {
     rows: Vec<ArrayRef>,
     owners: Vec<usize>,
     groups: usize,
+    /// Of `rows`.
+    bytes: usize,
 }
 
 /// What to call in its place, in an optimised query that has groups.
@@ -81,8 +83,9 @@ impl AggregateUDFImpl for Ordered {
         let inner =
             self.0.create_groups_accumulator(AccumulatorArgs { is_distinct: false, order_bys: &[], ..call.clone() })?;
         let (value, mut order) = (call.expr_fields[0].data_type(), call.order_bys.iter().map(|key| key.options));
-        let sorting =
-            |fields, order| Box::new(Sorting { inner, fields, order, rows: vec![], owners: vec![], groups: 0 });
+        let sorting = |fields, order| {
+            Box::new(Sorting { inner, fields, order, rows: vec![], owners: vec![], groups: 0, bytes: 0 })
+        };
         if call.is_distinct {
             let sorting = sorting(fields([value.clone()]), vec![order.next().unwrap_or_default()]);
             return Ok(Box::new(Distincts::new(sorting, value)?.with_nulls()));
@@ -119,6 +122,7 @@ impl Sorting {
                 self.rows.push(rows);
             }
         }
+        self.bytes += self.rows.last().map_or(0, |rows| rows.get_array_memory_size());
         self.groups = total;
         Ok(())
     }
@@ -126,6 +130,7 @@ impl Sorting {
     /// Gives up the first groups: their rows, group by group, and the size of each group.
     fn remove(&mut self, emit: EmitTo) -> Result<(ArrayRef, Vec<usize>)> {
         let count = if let EmitTo::First(count) = emit { count } else { self.groups };
+        self.bytes = 0;
         let rows = match &std::mem::take(&mut self.rows)[..] {
             [] => new_empty_array(&DataType::Struct(self.fields.clone())),
             rows => concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
@@ -184,8 +189,7 @@ impl GroupsAccumulator for Sorting {
         self.inner.evaluate(EmitTo::All)
     }
 
-    /// Without the rows: it is asked after each batch, and no limit on memory depends on it.
     fn size(&self) -> usize {
-        self.owners.capacity() * size_of::<usize>()
+        self.bytes + self.owners.capacity() * size_of::<usize>()
     }
 }

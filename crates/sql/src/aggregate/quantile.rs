@@ -1,5 +1,6 @@
 //! Exact quantiles, which must keep their values.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
@@ -9,9 +10,15 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
+use tidegate_core::Memory;
+
 use super::fold::{chosen, each};
 use super::lists::lists;
+use super::values::Values;
 use crate::arithmetic::as_floats;
+
+/// A group hands its values on in lots of this many, to where they can spill.
+const LARGE: usize = 1 << 15;
 
 /// Interpolates between the two nearest values, and leaves out NaN as missing.
 #[derive(Debug)]
@@ -20,6 +27,11 @@ pub(super) struct Quantile {
     output: DataType,
     /// The values of each group, or a single list when there are no groups.
     groups: Vec<Vec<f64>>,
+    /// How many values those hold.
+    held: usize,
+    /// The rest of the values of the large groups.
+    large: BTreeMap<usize, Values>,
+    memory: Memory,
 }
 
 fn numbers(array: &ArrayRef, rows: Option<&NullBuffer>, mut visit: impl FnMut(usize, f64)) -> Result<()> {
@@ -40,21 +52,16 @@ fn encode(groups: Vec<Vec<f64>>) -> Result<ArrayRef> {
     lists(Arc::new(Float64Array::from(values)), lengths)
 }
 
-/// The value at this place in their order, which must be within them.
-pub(super) fn at_place(values: &mut [f64], place: f64) -> f64 {
-    let (_, low, above) = values.select_nth_unstable_by(place as usize, f64::total_cmp);
-    let high =
-        (place.fract() > 0.0).then(|| above.iter().copied().fold(f64::INFINITY, f64::min)).filter(|high| high != low);
-    high.map_or(
-        *low,
-        |high| if place.fract() == 0.5 { low.midpoint(high) } else { *low + (high - *low) * place.fract() },
-    )
+/// The value of this rank, which must be within them, and a `fraction` of the way from it to the next.
+pub(super) fn at_place(values: &mut [f64], rank: usize, fraction: f64) -> f64 {
+    let (_, low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
+    let high = (fraction > 0.0).then(|| above.iter().copied().fold(f64::INFINITY, f64::min)).filter(|high| high != low);
+    high.map_or(*low, |high| if fraction == 0.5 { low.midpoint(high) } else { *low + (high - *low) * fraction })
 }
 
-fn finish(groups: &mut [Vec<f64>], share: f64, output: &DataType) -> Result<ArrayRef> {
-    let quantile =
-        |values: &mut Vec<f64>| values.len().checked_sub(1).map(|last| at_place(values, share * last as f64));
-    in_type(groups.iter_mut().map(quantile).collect(), output)
+fn quantile(values: &mut [f64], share: f64) -> Option<f64> {
+    let place = share * values.len().checked_sub(1)? as f64;
+    Some(at_place(values, place as usize, place.fract()))
 }
 
 pub(super) fn in_type(values: Float64Array, output: &DataType) -> Result<ArrayRef> {
@@ -65,8 +72,28 @@ pub(super) fn in_type(values: Float64Array, output: &DataType) -> Result<ArrayRe
 }
 
 impl Quantile {
-    pub fn new(share: f64, output: &DataType) -> Self {
-        Self { share, output: output.clone(), groups: Vec::new() }
+    pub fn new(share: f64, output: &DataType, memory: &Memory) -> Self {
+        let (output, memory) = (output.clone(), memory.clone());
+        Self { share, output, groups: Vec::new(), held: 0, large: BTreeMap::new(), memory }
+    }
+
+    fn hand_on(&mut self, group: usize) -> Result<()> {
+        if self.groups[group].len() < LARGE {
+            return Ok(());
+        }
+        let values = std::mem::take(&mut self.groups[group]);
+        self.held -= values.len();
+        self.large.entry(group).or_insert_with(|| Values::new(&self.memory)).add(values.into())
+    }
+
+    /// Gives up the first groups.
+    fn remove(&mut self, emit: EmitTo) -> impl Iterator<Item = (Vec<f64>, Option<Values>)> {
+        let going = emit.take_needed(&mut self.groups);
+        self.held -= going.iter().map(Vec::len).sum::<usize>();
+        let staying = self.large.split_off(&going.len()).into_iter();
+        let staying = staying.map(|(group, values)| (group - going.len(), values)).collect();
+        let mut large = std::mem::replace(&mut self.large, staying);
+        going.into_iter().enumerate().map(move |(group, values)| (values, large.remove(&group)))
     }
 
     fn only(&mut self) -> &mut Vec<f64> {
@@ -79,6 +106,7 @@ impl Quantile {
         let values = states.values().as_primitive::<Float64Type>().values();
         for (row, ends) in states.offsets().windows(2).enumerate() {
             self.groups[pick(row)].extend(&values[ends[0] as usize..ends[1] as usize]);
+            self.held += (ends[1] - ends[0]) as usize;
         }
     }
 }
@@ -114,8 +142,8 @@ impl Accumulator for Quantile {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.only();
-        ScalarValue::try_from_array(&finish(&mut self.groups, self.share, &self.output)?, 0)
+        let share = self.share;
+        ScalarValue::try_from_array(&in_type(vec![quantile(self.only(), share)].into(), &self.output)?, 0)
     }
 
     fn size(&self) -> usize {
@@ -132,13 +160,22 @@ impl GroupsAccumulator for Quantile {
         total: usize,
     ) -> Result<()> {
         self.groups.resize(total, Vec::new());
-        numbers(&values[0], chosen(&values[0], filter).as_ref(), |row, value| self.groups[groups[row]].push(value))
+        let mut full = Vec::new();
+        numbers(&values[0], chosen(&values[0], filter).as_ref(), |row, value| {
+            let kept = &mut self.groups[groups[row]];
+            kept.push(value);
+            self.held += 1;
+            if kept.len() == LARGE {
+                full.push(groups[row]);
+            }
+        })?;
+        full.into_iter().try_for_each(|group| self.hand_on(group))
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
         self.groups.resize(total, Vec::new());
         self.absorb(&states[0], |row| groups[row]);
-        Ok(())
+        groups.iter().try_for_each(|group| self.hand_on(*group))
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
@@ -148,15 +185,23 @@ impl GroupsAccumulator for Quantile {
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![encode(emit.take_needed(&mut self.groups))?])
+        let whole = |(mut values, large): (Vec<f64>, Option<Values>)| {
+            large.map_or(Ok(()), |large| large.visit(|value| values.push(value))).map(|()| values)
+        };
+        Ok(vec![encode(self.remove(emit).map(whole).collect::<Result<_>>()?)?])
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        finish(&mut emit.take_needed(&mut self.groups), self.share, &self.output)
+        let share = self.share;
+        let finish = |(mut values, large): (Vec<f64>, Option<Values>)| match large {
+            Some(mut large) => large.add(values.into()).and_then(|()| large.quantile(share)),
+            None => Ok(quantile(&mut values, share)),
+        };
+        in_type(self.remove(emit).map(finish).collect::<Result<_>>()?, &self.output)
     }
 
-    /// Without the values: it is asked after each batch, and no limit on memory depends on it.
+    /// A list that grows is up to half empty. The large groups find their own room.
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Vec<f64>>()
+        self.groups.capacity() * size_of::<Vec<f64>>() + self.held * size_of::<f64>() * 3 / 2
     }
 }

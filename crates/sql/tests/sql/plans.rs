@@ -34,7 +34,7 @@ pub fn columns() -> Vec<Column> {
 
 #[test]
 fn lineage_names_the_columns_that_values_are_made_from() {
-    let engine = DataFusion::new(Zone::UTC);
+    let engine = DataFusion::new(Zone::UTC, &Default::default());
     let cases = [
         ("select upper(name), id + 1, 1 from t where day > '2026-01-01'", "t.name; t.id; "),
         ("select case when name = 'a' then id end from t", "t.id t.name"),
@@ -64,7 +64,7 @@ fn lineage_names_the_columns_that_values_are_made_from() {
 
 #[test]
 fn a_query_that_leaves_its_result_open_gets_a_caution() {
-    let engine = DataFusion::new(Zone::UTC);
+    let engine = DataFusion::new(Zone::UTC, &Default::default());
     let cases = [
         ("select * from t limit 3", Some("limit")),
         ("select * from t order by day limit 3", Some("limit")),
@@ -93,7 +93,7 @@ fn a_query_that_leaves_its_result_open_gets_a_caution() {
 
 #[test]
 fn the_project_knows_the_engines_special_functions() {
-    let (aggregates, changing) = DataFusion::new(Zone::UTC).special_functions();
+    let (aggregates, changing) = DataFusion::new(Zone::UTC, &Default::default()).special_functions();
     // The first are rewritten before the engine sees them. Of the rest, two are words of SQL that it has no function
     // for, and one changes only with a release.
     let (added, words) = (["dropped_share", "null_share", "rows_in"], ["localtime", "localtimestamp", "version"]);

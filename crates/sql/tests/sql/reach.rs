@@ -49,7 +49,7 @@ fn a_row_reaches_the_partitions_whose_filters_it_passes_or_else_all() {
     let cases = filters.map(|(filter, reached)| (format!("select id from t where {filter}"), reached));
     let mut wrong = Vec::new();
     for zone in ZONES {
-        let (engine, days) = (DataFusion::new(zone), Calendar { every: Every::Day, zone });
+        let (engine, days) = (DataFusion::new(zone, &Default::default()), Calendar { every: Every::Day, zone });
         let [first, time, until] =
             ["2026-03-06", "2026-03-08", "2026-03-11"].map(|day| Instant::parse(day, zone).unwrap());
         let slices: Vec<_> = days.complete(first, until).map(|start| start..days.end_of(start)).collect();

@@ -41,7 +41,7 @@ fn table(rows: i64, around: Instant) -> Table {
 /// Both on one thread and, as if the table were large, on three.
 #[track_caller]
 fn assert_alike(zone: Zone, table: &Table, pairs: &[(String, String)]) {
-    let engine = DataFusion::new(zone);
+    let engine = DataFusion::new(zone, &Default::default());
     let answer = |query: &str, rows: u64| {
         let tables = [(TableName::published("t"), Table { rows, ..table.clone() })];
         let plan = engine.plan(query, tables.into(), &Bindings::default());
@@ -176,7 +176,8 @@ fn slices_that_are_read_ahead_get_their_own_rows_in_order_and_open_no_file() {
         );
         site.run();
     }
-    let (engine, cancel, store) = (DataFusion::new(Zone::America__New_York), Cancel::default(), site.store());
+    let (engine, cancel, store) =
+        (DataFusion::new(Zone::America__New_York, &Default::default()), Cancel::default(), site.store());
     let ledger = store.ledger("t").unwrap();
     let file = |(path, file): (&String, &Arc<tidegate_store::DataFile>)| File {
         address: store.address(path),

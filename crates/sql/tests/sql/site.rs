@@ -23,7 +23,6 @@ pub const SECRET: &str = "open-sesame";
 pub struct Site {
     folder: TempDir,
     zone: Zone,
-    engine: DataFusion,
     now: Arc<AtomicI64>,
     pub as_of: Instant,
     pub disk: Arc<Disk>,
@@ -50,8 +49,8 @@ pub enum Fault {
 impl Site {
     pub fn new(zone: Zone) -> Self {
         let folder = TempDir::new().unwrap();
-        let (disk, engine) = (Disk::new(folder.path().join(".tidegate"), None), DataFusion::new(zone));
-        let site = Self { folder, zone, engine, now: Arc::default(), as_of: Instant(0), disk };
+        let disk = Disk::new(folder.path().join(".tidegate"), None);
+        let site = Self { folder, zone, now: Arc::default(), as_of: Instant(0), disk };
         site.settings("");
         Self { as_of: site.time("2026-03-03"), ..site }
     }
@@ -130,7 +129,7 @@ impl Site {
     pub fn runner<T>(&self, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
         let env = Env::new([("TOKEN".to_owned(), SECRET.to_owned())]);
         let project = &Project::load(self.folder.path(), &Default::default(), env).unwrap();
-        let (engine, cancel, as_of) = (&self.engine, Cancel::default(), self.as_of);
+        let (engine, cancel, as_of) = (&DataFusion::new(project.zone, &project.memory), Cancel::default(), self.as_of);
         work(&Runner { project, store, engine, python: &Workers::new(&project.root), observer: &(), cancel, as_of })
     }
 

@@ -24,8 +24,10 @@ fn answers(rows: &[(i64, f64)], threads: usize) -> Vec<Vec<String>> {
         let values = Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row.1)));
         RecordBatch::try_new(schema_of(&columns), vec![shops, values]).unwrap()
     };
-    let (engine, table) =
-        (DataFusion::new(Zone::UTC), Table::in_memory(columns.clone(), rows.chunks(7000).map(batch).collect()));
+    let (engine, table) = (
+        DataFusion::new(Zone::UTC, &Default::default()),
+        Table::in_memory(columns.clone(), rows.chunks(7000).map(batch).collect()),
+    );
     let answer = |query: String| {
         let plan = engine.plan(&query, [(TableName::published("t"), table.clone())].into(), &Bindings::default());
         lines(plan.unwrap().run(None, &Cancel::default()).unwrap()).unwrap()
