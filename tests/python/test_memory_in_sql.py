@@ -13,7 +13,7 @@ from conftest import Project
 ROWS = 120_000
 QUERIES = {
     "sort": "select id, row_number() over (order by name, id) as place from t",
-    "groups": "select id // 2 as pair, sum(n) as total, max(name) as last from t group by 1",
+    "groups": "select id % 70000 as pair, sum(n) as total, max(name) as last from t group by 1",
     "distinct rows": "select distinct name, n from t",
     "inner join": "select t.id, u.name from t join u on t.id = u.id",
     "full join": "select t.id as ours, u.id as theirs from t full join u on t.some = u.id and t.n < u.n",
@@ -85,7 +85,7 @@ def test_a_query_that_spills_gives_duckdbs_answer(small, tables, name):
     for table, rows in tables.items():
         database.register(table, rows)
     query = QUERIES[name].replace("some", '"some"')
-    assert in_order(small.query(query.replace("//", "/"))) == in_order(database.sql(query).to_arrow_table())
+    assert in_order(small.query(query)) == in_order(database.sql(query).to_arrow_table())
     assert has_spilled(small)
 
 
@@ -95,7 +95,7 @@ def test_nothing_spills_by_default(loaded):
 
 
 def test_what_cannot_be_cut_into_parts_names_the_setting(small):
-    small.tidegate("query", "select sum(n) over (), repeat(name, 20) from t", status=3)
+    small.tidegate("query", "select *, count(*) over () from (select distinct repeat(name, 30) from t)", status=3)
     assert "must be held whole, which takes a `memory` of" in small.printed[-1].decode()
 
 
@@ -117,7 +117,7 @@ def test_checks_on_a_whole_table_find_the_same_rows(loaded, small, tmp_path_fact
             select * from t order by id
             """,
         )
-        [build] = [b for b in json.loads(project.tidegate("run", "--json", status=1))["assets"] if b["asset"] == "checked"]
+        [build] = [b for b in json.loads(project.tidegate("run", "--json", status=1))["assets"] if b["name"] == "checked"]
         failed = {c["name"]: (c["observed"], c["message"]) for c in build["checks"] if c["outcome"] == "fail"}
         found.append((failed, in_order(project.query("select * from rejected.checked"))))
     assert len(found[0][0]) == 4

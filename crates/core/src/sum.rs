@@ -62,6 +62,12 @@ impl Sum {
         }
     }
 
+    /// Means nothing. Reading it brings the sum into the cache.
+    #[inline]
+    pub fn touch(&self) -> i64 {
+        self.digits[0] as i64 ^ i64::from(self.top)
+    }
+
     fn raise(&mut self, top: i32) {
         let (by, old) = ((top - self.top) as usize, self.digits);
         self.digits = std::array::from_fn(|place| place.checked_sub(by).map_or(0, |from| old[from]));

@@ -85,7 +85,7 @@ impl Session {
         state.mark_start_execution();
         let start = async {
             let plan = substitute(self, state.optimize(plan)?)?;
-            state.config_mut().options_mut().execution.batch_size = memory::batch_rows(&self.memory, &plan)?;
+            memory::configure(state.config_mut().options_mut(), &self.memory, &plan)?;
             execute_stream(state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx())
         };
         let mut stream = self.runtime()?.block_on(start).map_err(explain)?;

@@ -143,7 +143,7 @@ fn room_for(job: &Job, pieces: &[Piece]) -> (Room, usize) {
 
 /// Deals out each batch's keys once each, so that a hot key cannot fill a part. `repeats` is told of the rest.
 fn deal(job: &Job, table: Keyed, parts: usize, repeats: impl Fn(&Placed, &[usize]) + Sync) -> Result<Spill> {
-    let spill = Spill::new(&job.project.memory, parts)?;
+    let spill = Spill::new(&job.project.memory, parts).map_err(Error::compute)?;
     scan(job, table, |batch| {
         let groups = repeated(std::slice::from_ref(&batch.keys))?;
         repeats(&batch, &Vec::from_iter(groups.iter().flatten().map(|(_, row)| *row)));
@@ -200,7 +200,8 @@ pub(super) fn strays(job: &Job, ours: Keyed, theirs: Keyed) -> Result<Offenders>
         let index = index(scan(job, theirs, Ok)?);
         scan(job, ours, |batch| search(&index, batch))?;
     } else {
-        let (targets, spill) = (deal(job, theirs, parts, |_, _| ())?, Spill::new(&job.project.memory, parts)?);
+        let (targets, spill) =
+            (deal(job, theirs, parts, |_, _| ())?, Spill::new(&job.project.memory, parts).map_err(Error::compute)?);
         scan(job, ours, |batch| batch.deal(&spill, std::iter::empty()))?;
         for part in 0..parts {
             let index = index(Placed::read(&targets, part).collect::<Result<_>>()?);

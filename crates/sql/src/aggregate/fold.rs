@@ -14,6 +14,10 @@ use tidegate_core::{Moments, Sum};
 
 use super::Statistic;
 
+/// States that take more than this are mostly not in the cache, and are fetched `FETCHED` at a time.
+const CACHED_BYTES: usize = 1 << 20;
+const FETCHED: usize = 1024;
+
 pub(super) trait Fold: Copy + Default + Debug + Send + Sync + 'static {
     /// Adds each row's value to the state that `pick` gives for it, or with `sign` -1 takes it back.
     fn update(
@@ -24,6 +28,8 @@ pub(super) trait Fold: Copy + Default + Debug + Send + Sync + 'static {
         pick: impl Fn(usize) -> usize,
     ) -> Result<()>;
     fn merge(&mut self, other: &Self);
+    /// Reads a word from each end of the state.
+    fn touch(&self) -> i64;
     fn to_bytes(&self) -> Vec<u8>;
     fn from_bytes(bytes: &[u8]) -> Option<Self>;
     fn finish(states: &[Self], statistic: Statistic, input: &DataType, output: &DataType) -> Result<ArrayRef>;
@@ -75,6 +81,10 @@ impl Fold for Wholes {
     #[inline]
     fn merge(&mut self, other: &Self) {
         *self = Self(self.0 + other.0, self.1.wrapping_add(other.1));
+    }
+
+    fn touch(&self) -> i64 {
+        self.0 ^ self.1.as_i128() as i64
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -137,6 +147,10 @@ impl Fold for Floats {
         self.1.merge(&other.1);
     }
 
+    fn touch(&self) -> i64 {
+        self.0 ^ self.1.touch()
+    }
+
     fn to_bytes(&self) -> Vec<u8> {
         [&self.0.to_le_bytes()[..], &self.1.to_bytes()].concat()
     }
@@ -172,6 +186,10 @@ impl Fold for Moments {
 
     fn merge(&mut self, other: &Self) {
         Self::merge(self, other);
+    }
+
+    fn touch(&self) -> i64 {
+        self.count ^ self.sum.touch() ^ self.squares.touch()
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -267,7 +285,18 @@ impl<F: Fold> GroupsAccumulator for Folding<F> {
         total: usize,
     ) -> Result<()> {
         self.states.resize(total, F::default());
-        F::update(&mut self.states, &values[0], chosen(&values[0], filter).as_ref(), 1, |row| groups[row])
+        let rows = chosen(&values[0], filter);
+        if size_of_val(&self.states[..]) < CACHED_BYTES {
+            return F::update(&mut self.states, &values[0], rows.as_ref(), 1, |row| groups[row]);
+        }
+        for (first, groups) in (0..).step_by(FETCHED).zip(groups.chunks(FETCHED)) {
+            // An exact addition is so long that the processor would wait for one state at a time. Here it fetches many.
+            std::hint::black_box(groups.iter().fold(0, |seen, group| seen ^ self.states[*group].touch()));
+            let (values, rows) =
+                (values[0].slice(first, groups.len()), rows.as_ref().map(|rows| rows.slice(first, groups.len())));
+            F::update(&mut self.states, &values, rows.as_ref(), 1, |row| groups[row])?;
+        }
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {

@@ -9,7 +9,7 @@ mod pool;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::config::ConfigNonZeroUsize;
+use datafusion::common::config::{ConfigNonZeroUsize, ConfigOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -31,8 +31,8 @@ pub fn runtime(memory: &Memory) -> Result<Arc<RuntimeEnv>> {
         .build_arc()
 }
 
-/// Rows in a batch: few enough that the batches on their way through the plan fit beside the rest.
-pub(crate) fn batch_rows(memory: &Memory, plan: &LogicalPlan) -> Result<ConfigNonZeroUsize> {
+/// Keeps small what never spills: the batches on their way through the plan, and a join's side that all threads share.
+pub(crate) fn configure(options: &mut ConfigOptions, memory: &Memory, plan: &LogicalPlan) -> Result<()> {
     let mut widest = 1;
     plan.apply(|node| {
         let widths = node.schema().fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(32));
@@ -40,7 +40,10 @@ pub(crate) fn batch_rows(memory: &Memory, plan: &LogicalPlan) -> Result<ConfigNo
         Ok(TreeNodeRecursion::Continue)
     })?;
     let bytes = (memory.allowance() / rayon::current_num_threads() / 64).min(BATCH_BYTES);
-    ConfigNonZeroUsize::try_new((bytes / widest).clamp(1024, 32 * 1024))
+    options.execution.batch_size = ConfigNonZeroUsize::try_new((bytes / widest).clamp(1024, 32 * 1024))?;
+    let shared = &mut options.optimizer.hash_join_single_partition_threshold_rows;
+    *shared = (least(memory) / widest).min(*shared);
+    Ok(())
 }
 
 /// What any one piece of work may hold though no room is free, so that it gets somewhere between two spills.
