@@ -10,6 +10,7 @@
 
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 from job import Data, Shape
 
@@ -19,32 +20,45 @@ PAYMENTS = {"card": 0.4, "upi": 0.35, "wallet": 0.1, "cod": 0.1, "bnpl": 0.05}
 COUNTRIES = ["IN", "US", "GB", "AE", "SG", "DE", "AU", "CA"]
 
 
-def make(shape: Shape, _: Path) -> None:
-    import numpy as np
-    import polars as pl
+class Shop:
+    """Makes Polars frames. Each call draws from one generator, so their order fixes the values."""
 
-    chance, cards, daily = np.random.default_rng(shape.seed), shape.rows // 20, shape.rows // DAYS
+    def __init__(self, shape: Shape) -> None:
+        import numpy as np
 
-    def some_cards(count: int) -> pl.Series:
+        self.shape, self.chance = shape, np.random.default_rng(shape.seed)
+        self.cards, self.daily = shape.rows // 20, shape.rows // DAYS
+
+    def some_cards(self, count: int) -> Any:
+        import polars as pl
+
+        chance, shape, cards = self.chance, self.shape, self.cards
         # The prime spreads the hot cards over the range of ids.
-        ids = pl.Series((chance.random(count) ** shape.skew * cards).astype(np.int64) * 7919 % cards)
+        ids = pl.Series((chance.random(count) ** shape.skew * cards).astype("int64") * 7919 % cards)
         return "card-" + ids.cast(pl.String).str.zfill(12) if shape.text_keys else ids
 
-    def some_times(count: int, first: int, days: int) -> pl.Series:
+    def some_times(self, count: int, first: int, days: int) -> Any:
         """They rise strictly, so that no answer turns on a tie."""
+        import numpy as np
+        import polars as pl
+
         start = ((FIRST_DAY - date(1970, 1, 1)).days + first) * MICROS_A_DAY
-        micros = start + np.sort(chance.integers(0, days * MICROS_A_DAY - count, count)) + np.arange(count)
+        micros = start + np.sort(self.chance.integers(0, days * MICROS_A_DAY - count, count)) + np.arange(count)
         return pl.Series(micros).cast(pl.Datetime("us", "UTC"))
 
-    def one_day(day: int) -> pl.DataFrame:
+    def one_day(self, day: int) -> Any:
+        import numpy as np
+        import polars as pl
+
+        chance, cards, daily = self.chance, self.cards, self.daily
         ids = np.arange(daily) + day * daily
         amount, age = np.round(chance.lognormal(7.3, 0.9, daily) + 1, 2), chance.integers(0, 3000, daily)
         risk = 1 / (1 + np.exp(4 - amount / 4000 + age / 1500))
         columns = {
             "order_id": ids,
             "seq": ids,
-            "ts": some_times(daily, day, 1),
-            "card_id": some_cards(daily),
+            "ts": self.some_times(daily, day, 1),
+            "card_id": self.some_cards(daily),
             "amount": amount,
             "account_age": age,
             "items": chance.integers(1, 12, daily),
@@ -56,23 +70,35 @@ def make(shape: Shape, _: Path) -> None:
         known = pl.Series(chance.random(daily) >= 0.003)
         return pl.DataFrame(columns).with_columns(account_age=pl.when(known).then("account_age"))
 
-    def corrections(earlier: pl.DataFrame, count: int) -> pl.DataFrame:
-        again = earlier.sample(count, seed=int(chance.integers(2**31)))
+    def corrections(self, earlier: Any, count: int) -> Any:
+        import polars as pl
+
+        again = earlier.sample(count, seed=int(self.chance.integers(2**31)))
         return again.with_columns(pl.col("seq") + 2**40, (pl.col("amount") + 1).round(2))
 
-    days = [one_day(day) for day in range(DAYS + 1)]
+    def deliver(self, fresh: Any, yesterday: Any, file: Path) -> None:
+        corrected = fresh if yesterday is None else fresh.vstack(self.corrections(yesterday, self.daily // 50))
+        corrected.write_csv(file, datetime_format=CSV_TIME)
+
+
+def make(shape: Shape, _: Path) -> None:
+    import numpy as np
+    import polars as pl
+
+    shop = Shop(shape)
+    days = [shop.one_day(day) for day in range(DAYS + 1)]
     orders = pl.concat(days[:DAYS])
     orders.write_parquet("orders.parquet", compression="snappy")
     Path("days").mkdir()
     for day, fresh in enumerate(days):
-        delivery = pl.concat([fresh, corrections(days[day - 1], daily // 50)]) if day else fresh
         file = f"days/{FIRST_DAY + timedelta(day)}.csv" if day < DAYS else "next_day.csv"
-        delivery.write_csv(file, datetime_format=CSV_TIME)
-    changes = pl.concat([days[DAYS].head(shape.rows // 100), corrections(orders, shape.rows // 1000)])
+        shop.deliver(fresh, days[day - 1] if day else None, Path(file))
+    changes = pl.concat([days[DAYS].head(shape.rows // 100), shop.corrections(orders, shape.rows // 1000)])
     changes.write_parquet("changes.parquet", compression="snappy")
     count = shape.rows // 5
-    spine = {"id": np.arange(count), "card_id": some_cards(count), "ts": some_times(count, 0, DAYS)}
-    pl.DataFrame(spine | {"label": chance.integers(0, 2, count)}).write_parquet("spine.parquet", compression="snappy")
+    spine = {"id": np.arange(count), "card_id": shop.some_cards(count), "ts": shop.some_times(count, 0, DAYS)}
+    labels = shop.chance.integers(0, 2, count)
+    pl.DataFrame(spine | {"label": labels}).write_parquet("spine.parquet", compression="snappy")
 
 
 ORDERS = Data("orders", make)

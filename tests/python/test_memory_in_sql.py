@@ -15,14 +15,15 @@ QUERIES = {
     "sort": "select id, row_number() over (order by name, id) as place from t",
     "groups": "select id % 70000 as pair, sum(n) as total, max(name) as last from t group by 1",
     "distinct rows": "select distinct name, n from t",
-    "inner join": "select t.id, u.name from t join u on t.id = u.id",
+    "inner join": "select t.name as ours, u.name from t join u on t.id = u.id",
     "full join": "select t.id as ours, u.id as theirs from t full join u on t.some = u.id and t.n < u.n",
     "anti join": "select id from t where not exists (select 1 from u where u.name = t.name and u.n = t.n)",
     "join on a hot key": "select t.id, u.n from t left join u on t.hot = u.id",
     "ordered join": """select id, lag(m) over (partition by card order by id) as before from (
         select w.*, u.n as m from u join (select *, row_number() over (partition by card order by id) as r from t) w
         on w.card = u.id where r > 1)""",
-    "whole windows": "select id, sum(n) over (partition by card) as total, rank() over (partition by card order by id) from t",
+    "whole windows": """select id, sum(n) over (partition by card) as total,
+        rank() over (partition by card order by id) from t""",
     "leaders": "select id from (select id, row_number() over (partition by name order by id) as r from t) where r <= 2",
     "medians": "select hot, median(id) as middle, count(*) as n from t group by hot",
     "a median": "select median(id) as middle, quantile_cont(some, 0.25) as low, max(name) from t, (values (1), (2))",
@@ -117,7 +118,9 @@ def test_checks_on_a_whole_table_find_the_same_rows(loaded, small, tmp_path_fact
             select * from t order by id
             """,
         )
-        [build] = [b for b in json.loads(project.tidegate("run", "--json", status=1))["assets"] if b["name"] == "checked"]
+        [build] = [
+            b for b in json.loads(project.tidegate("run", "--json", status=1))["assets"] if b["name"] == "checked"
+        ]
         failed = {c["name"]: (c["observed"], c["message"]) for c in build["checks"] if c["outcome"] == "fail"}
         found.append((failed, in_order(project.query("select * from rejected.checked"))))
     assert len(found[0][0]) == 4
