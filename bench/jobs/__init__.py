@@ -2,7 +2,7 @@
 
 from job import Job, Shape
 
-from . import editing, features, gates, loading, models, nightly, python, sampling, shapes, sql, versions
+from . import editing, features, flights, gates, loading, models, nightly, python, sampling, shapes, sql, versions
 
 
 def groups(shape: Shape) -> dict[str, list[Job]]:
@@ -17,7 +17,7 @@ def groups(shape: Shape) -> dict[str, list[Job]]:
         ],
         "loading": loading.JOBS,
         "sql": sql.JOBS,
-        "models": models.jobs(shape),
+        "models": [*models.jobs(shape), *flights.JOBS],
         "store": [*versions.JOBS, sampling.job(shape)],
         "python": python.jobs(shape),
         "shapes": shapes.jobs(shape),
