@@ -113,6 +113,8 @@ class Reader:
 
     def read(self, path: Path) -> None:
         page = played = path.read_text()
+        if path.parents[1].name == "examples":
+            self.succeed(f"tidegate init --example {path.parent.name}")
         try:
             for part in parts(page):
                 shown = self.follow(part)
