@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use tidegate_core::Type;
 use tidegate_core::learning::Algorithm;
 use tidegate_core::words::{counted, number, suggest};
+use tidegate_overflow::{Held, rows_of};
 
 use crate::{Error, Recipe, Task};
 
@@ -17,10 +18,11 @@ use crate::{Error, Recipe, Task};
 pub const FARTHEST: f64 = 1e100;
 
 /// Looks at every row, so that the verdict does not depend on the side that a bad one falls on.
-pub fn check(recipe: &Recipe, batches: &[RecordBatch]) -> Result<Task, Error> {
+pub fn check(recipe: &Recipe, batches: &[Held]) -> Result<Task, Error> {
     let Some(first) = batches.first().filter(|_| rows(batches) > 0) else {
         return Err(Error::Data { check: "rows", problem: "there are no rows to train on".into() });
     };
+    let first = &shape(first);
     for name in &recipe.inputs {
         match kind(first, name)? {
             Type::Float => {
@@ -60,11 +62,12 @@ pub fn check(recipe: &Recipe, batches: &[RecordBatch]) -> Result<Task, Error> {
     Ok(task)
 }
 
-pub fn check_label(label: &str, task: Task, batches: &[RecordBatch]) -> Result<(), Error> {
+pub fn check_label(label: &str, task: Task, batches: &[Held]) -> Result<(), Error> {
     let make_one = |test| {
         format!("a label of classes is a bool, or 0 and 1, so make one in a step, as in `{label} {test} as label`")
     };
     for batch in batches {
+        let batch = &only(batch, label)?;
         let kind = kind(batch, label)?;
         if !is_numeric(&kind) && !is_blank(column(batch, label)?) {
             let remedy = if task == Task::Classes { make_one("= 'yes'") } else { "cast it to a number".into() };
@@ -82,10 +85,10 @@ pub fn check_label(label: &str, task: Task, batches: &[RecordBatch]) -> Result<(
 }
 
 /// A side must have rows. Its labels must differ too, except among the test rows of a model of numbers.
-pub fn check_side(label: &str, task: Task, batches: &[RecordBatch], side: &str) -> Result<(), Error> {
+pub fn check_side(label: &str, task: Task, batches: &[Held], side: &str) -> Result<(), Error> {
     let mut first = None;
     for batch in batches {
-        if numbers(batch, label)?.iter().any(|value| value != first.get_or_insert(*value)) {
+        if held_numbers(batch, label)?.iter().any(|value| value != first.get_or_insert(*value)) {
             return Ok(());
         }
     }
@@ -99,11 +102,11 @@ pub fn check_side(label: &str, task: Task, batches: &[RecordBatch], side: &str) 
     Err(Error::Data { check: "split", problem: format!("{found}; look at the labels, add rows or change `split`") })
 }
 
-pub fn check_weights(recipe: &Recipe, task: Task, train: &[RecordBatch]) -> Result<(), Error> {
+pub fn check_weights(recipe: &Recipe, task: Task, train: &[Held]) -> Result<(), Error> {
     let Some(name) = &recipe.weight else { return Ok(()) };
     let mut totals = [0.0; 2];
     for batch in train {
-        for (weight, label) in numbers(batch, name)?.iter().zip(&numbers(batch, &recipe.label)?) {
+        for (weight, label) in held_numbers(batch, name)?.iter().zip(&held_numbers(batch, &recipe.label)?) {
             totals[usize::from(*label == 1.0)] += weight;
         }
     }
@@ -123,16 +126,16 @@ fn is_no_class(value: f64) -> bool {
     value != 0.0 && value != 1.0
 }
 
-fn count(batches: &[RecordBatch], name: &str, is_bad: impl Fn(f64) -> bool + Sync) -> Result<u64, Error> {
+fn count(batches: &[Held], name: &str, is_bad: impl Fn(f64) -> bool + Sync) -> Result<u64, Error> {
     batches
         .par_iter()
-        .map(|batch| Ok(numbers(batch, name)?.iter().filter(|value| is_bad(**value)).count() as u64))
+        .map(|batch| Ok(held_numbers(batch, name)?.iter().filter(|value| is_bad(**value)).count() as u64))
         .sum()
 }
 
 fn refuse(
     check: &'static str,
-    batches: &[RecordBatch],
+    batches: &[Held],
     name: &str,
     is_bad: impl Fn(f64) -> bool + Sync,
     what: &str,
@@ -147,8 +150,23 @@ fn refuse(
     }
 }
 
-pub fn rows(batches: &[RecordBatch]) -> u64 {
-    batches.iter().map(|batch| batch.num_rows() as u64).sum()
+pub fn rows(batches: &[Held]) -> u64 {
+    rows_of(batches) as u64
+}
+
+/// Its columns, with no rows.
+pub fn shape(batch: &Held) -> RecordBatch {
+    RecordBatch::new_empty(batch.schema().clone())
+}
+
+/// A batch with just this column.
+pub fn only(batch: &Held, name: &str) -> Result<RecordBatch, Error> {
+    // Without it, the other columns are there for the message to suggest.
+    Ok(if batch.schema().column_with_name(name).is_some() { batch.only(&[name])? } else { shape(batch) })
+}
+
+pub fn held_numbers(batch: &Held, name: &str) -> Result<ScalarBuffer<f64>, Error> {
+    numbers(&only(batch, name)?, name)
 }
 
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef, Error> {
@@ -186,14 +204,6 @@ pub fn numbers(batch: &RecordBatch, name: &str) -> Result<ScalarBuffer<f64>, Err
     let mut values = values.to_vec();
     (!nulls.inner()).set_indices().for_each(|row| values[row] = f64::NAN);
     Ok(values.into())
-}
-
-pub fn all_numbers(batches: &[RecordBatch], name: &str) -> Result<Vec<f64>, Error> {
-    let mut all = Vec::with_capacity(rows(batches) as usize);
-    for batch in batches {
-        all.extend_from_slice(&numbers(batch, name)?);
-    }
-    Ok(all)
 }
 
 pub fn texts(batch: &RecordBatch, name: &str) -> Result<StringArray, Error> {

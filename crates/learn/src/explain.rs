@@ -7,10 +7,10 @@ use arrow::compute::{cast, interleave};
 use arrow::datatypes::DataType;
 use serde::Serialize;
 
-use crate::columns::{self, column, is_blank, is_numeric, kind, numbers, select};
+use crate::columns::{column, is_blank, is_numeric, kind, numbers, select};
 use crate::metrics::{check_predictions, skill};
-use crate::rows::{batch_of, by_content, gather_one, places, sample, shuffled, spaced};
-use crate::{Error, Recipe, Sides};
+use crate::rows::{batch_of, by_content, gather, places, sample, shuffled, spaced};
+use crate::{Error, Limits, Recipe, Sides};
 
 /// The most cells in one call of [`Predict`], unless there are hundreds of inputs.
 const MOST_CELLS: usize = 1 << 23;
@@ -22,7 +22,7 @@ const MOST_SHUFFLES: usize = 10;
 /// The train rows that a row is compared with.
 const TYPICAL_ROWS: usize = 256;
 
-/// Gives one prediction for each row of the batches, in order. They hold only the inputs, and have one schema.
+/// Gives one prediction for each row of the batches, in order. They hold the inputs, and have one schema.
 pub type Predict<'a> = &'a dyn Fn(&[RecordBatch]) -> Result<Vec<f64>, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -35,17 +35,21 @@ pub struct Reasons {
 }
 
 /// For each input, the `auc` or `r2` that is lost on test rows when it is shuffled, greatest first.
-pub fn importance(recipe: &Recipe, sides: &Sides, predict: Predict) -> Result<Vec<(String, f64)>, Error> {
-    let (test, inputs) = (&sides.test, &recipe.inputs);
-    let ordered = by_content(test, &recipe.learned_from())?;
-    let chosen = sample(recipe, sides.task, test, ordered.iter().copied(), TEST_ROWS)?;
-    let rows = gather_one(test, &recipe.learned_from(), &chosen)?;
+pub fn importance(
+    recipe: &Recipe,
+    sides: &Sides,
+    predict: Predict,
+    limits: Limits,
+) -> Result<Vec<(String, f64)>, Error> {
+    let (test, inputs) = (&by_content(sides.test.clone(), &recipe.learned_from(), limits)?, &recipe.inputs);
+    let chosen = sample(recipe, sides.task, test, TEST_ROWS)?;
+    let rows = gather(test, &recipe.learned_from(), &chosen)?;
     let (labels, real) = (numbers(&rows, &recipe.label)?, select(&rows, inputs)?);
 
     // The sample may favour a rare class, so the shuffled values come from one that does not.
-    let donors = spaced(ordered.iter().copied(), chosen.len());
+    let donors = spaced(places(test), chosen.len());
     let shuffles = (TEST_ROWS / chosen.len()).clamp(1, MOST_SHUFFLES);
-    let shuffle = |seed| gather_one(test, inputs, &shuffled(donors.iter().copied(), seed));
+    let shuffle = |seed| gather(test, inputs, &shuffled(donors.iter().copied(), seed));
     let donors: Vec<RecordBatch> = (0..shuffles as u64).map(shuffle).collect::<Result<_, _>>()?;
     let mut asked = vec![batch_of(inputs, real.clone())?];
     for input in 0..inputs.len() {
@@ -100,7 +104,7 @@ pub fn reasons(recipe: &Recipe, sides: &Sides, row: &RecordBatch, predict: Predi
 
 /// The inputs of a fair sample of the train rows.
 pub fn typical(recipe: &Recipe, sides: &Sides, most: usize) -> Result<RecordBatch, Error> {
-    gather_one(&sides.train, &recipe.inputs, &spaced(places(&sides.train), most))
+    gather(&sides.train, &recipe.inputs, &spaced(places(&sides.train), most))
 }
 
 /// One column of both batches in one type, which is the train rows' unless a number would lose by it.
@@ -120,7 +124,7 @@ fn alike(typical: &RecordBatch, row: &RecordBatch, name: &str) -> Result<(ArrayR
 
 fn ask(predict: Predict, batches: &[RecordBatch]) -> Result<Vec<f64>, Error> {
     let predictions = predict(batches).map_err(Error::Predict)?;
-    check_predictions(&predictions, columns::rows(batches) as usize)?;
+    check_predictions(&predictions, batches.iter().map(RecordBatch::num_rows).sum())?;
     Ok(predictions)
 }
 

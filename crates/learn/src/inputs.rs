@@ -2,18 +2,25 @@
 //!
 //! Invariant: it learns from train rows alone, and then encodes any row, with blanks and new categories too.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use hessboost::data::FeatureType;
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tidegate_core::Type;
 use tidegate_core::words::number;
+use tidegate_core::{Memory, Type};
+use tidegate_overflow::{Held, Sorter};
 
 use crate::Error;
-use crate::columns::{FARTHEST, kind, numbers, rows, texts};
+use crate::columns::{FARTHEST, held_numbers, kind, numbers, only, rows, shape, texts};
 
 const MOST_CATEGORIES: usize = 128;
+/// Batches.
+const COUNTED_AT_ONCE: usize = 32;
 
 /// Trees work in 32-bit floats, and need room beyond the last value for a bound.
 const FARTHEST_CELL: f64 = 1e37;
@@ -49,9 +56,9 @@ pub enum Term {
 }
 
 impl Inputs {
-    pub fn learn(names: &[String], train: &[RecordBatch]) -> Result<Self, Error> {
-        let learn = |name: &String| match train.first().map(|batch| kind(batch, name)).transpose()? {
-            Some(Type::Text) => learn_category(name, train),
+    pub fn learn(names: &[String], train: &[Held], memory: &Memory) -> Result<Self, Error> {
+        let learn = |name: &String| match train.first().map(|batch| kind(&shape(batch), name)).transpose()? {
+            Some(Type::Text) => learn_category(name, train, memory),
             _ => Scale::learn(name, train).map(|(scale, blanks)| Input::Number { name: name.clone(), scale, blanks }),
         };
         Ok(Self(names.par_iter().map(learn).collect::<Result<_, _>>()?))
@@ -70,6 +77,12 @@ impl Inputs {
     /// The number of weights, with the intercept.
     pub fn width(&self) -> usize {
         1 + self.0.iter().map(Input::width).sum::<usize>()
+    }
+
+    /// What [`Self::encode`] makes of one row.
+    pub fn row_bytes(&self) -> usize {
+        let of = |input: &Input| if matches!(input, Input::Number { .. }) { 8 * input.width() } else { 2 };
+        8 + self.0.iter().map(of).sum::<usize>()
     }
 
     /// The terms in the order of their weights, from the intercept's.
@@ -132,9 +145,9 @@ impl Input {
 
 impl Scale {
     /// Also says whether any row is blank.
-    pub fn learn(name: &str, train: &[RecordBatch]) -> Result<(Self, bool), Error> {
+    pub fn learn(name: &str, train: &[Held]) -> Result<(Self, bool), Error> {
         let parts: Vec<Spread> =
-            train.par_iter().map(|batch| Ok(Spread::of(&numbers(batch, name)?))).collect::<Result<_, Error>>()?;
+            train.par_iter().map(|batch| Ok(Spread::of(&held_numbers(batch, name)?))).collect::<Result<_, Error>>()?;
         let total = |of: &dyn Fn(&Spread) -> f64| parts.iter().map(of).sum::<f64>();
         let (rows, known) = (rows(train) as f64, total(&|part| part.known));
         let least = parts.iter().map(|part| part.least).fold(f64::INFINITY, f64::min);
@@ -188,14 +201,31 @@ impl Spread {
     }
 }
 
-fn learn_category(name: &str, train: &[RecordBatch]) -> Result<Input, Error> {
-    let columns = train.iter().map(|batch| texts(batch, name)).collect::<Result<Vec<_>, _>>()?;
-    let mut counts: HashMap<Option<&str>, u64> = HashMap::default();
-    columns.iter().flatten().for_each(|value| *counts.entry(value).or_default() += 1);
-    let mut ranked: Vec<_> = counts.into_iter().map(|(value, count)| (std::cmp::Reverse(count), value)).collect();
-    ranked.sort_unstable();
-    let values = ranked.iter().take(MOST_CATEGORIES).map(|(_, value)| value.map(str::to_owned)).collect();
-    Ok(Input::Category { name: name.to_owned(), values })
+/// The commonest values. They are counted by sorting, since there may be as many as rows.
+fn learn_category(name: &str, train: &[Held], memory: &Memory) -> Result<Input, Error> {
+    let counts = Sorter::<(Box<[u8]>, i64)>::new(memory);
+    for lot in train.chunks(COUNTED_AT_ONCE) {
+        let columns = lot.iter().map(|batch| texts(&only(batch, name)?, name)).collect::<Result<Vec<_>, _>>()?;
+        let mut some: HashMap<Option<&str>, i64> = HashMap::default();
+        columns.iter().flatten().for_each(|value| *some.entry(value).or_default() += 1);
+        // A first byte tells empty text from a blank, which is less than any text.
+        let bytes = |value: Option<&str>| value.map_or(Vec::new(), |text| [&[0], text.as_bytes()].concat()).into();
+        counts.add(some.into_iter().map(|(value, count)| (bytes(value), count)).collect())?;
+    }
+    let mut commonest = BinaryHeap::new();
+    counts.finish().process_results(|counts| {
+        let add = |one: (_, i64), next: (_, i64)| {
+            if one.0 == next.0 { Ok((one.0, one.1 + next.1)) } else { Err((one, next)) }
+        };
+        for (value, count) in counts.coalesce(add) {
+            commonest.push((Reverse(count), value));
+            if commonest.len() > MOST_CATEGORIES {
+                commonest.pop();
+            }
+        }
+    })?;
+    let text = |(_, bytes): (_, Box<[u8]>)| Some(String::from_utf8_lossy(bytes.split_first()?.1).into_owned());
+    Ok(Input::Category { name: name.to_owned(), values: commonest.into_sorted_vec().into_iter().map(text).collect() })
 }
 
 /// The place of each row's value among `values`, or the place after them all.

@@ -10,7 +10,7 @@ use tidegate_core::Type;
 
 use crate::columns::{is_numeric, kind, numbers, texts};
 use crate::metrics::skill;
-use crate::rows::{gather_one, places, sample};
+use crate::rows::{gather, sample};
 use crate::{Error, Recipe, Sides, Task};
 
 const SAMPLE: usize = 8192;
@@ -23,8 +23,8 @@ const FEWEST_IN_CATEGORY: usize = 5;
 
 /// One sentence for each input that leaks, judged on a sample of the train rows.
 pub fn leaks(recipe: &Recipe, sides: &Sides) -> Result<Vec<String>, Error> {
-    let chosen = sample(recipe, sides.task, &sides.train, places(&sides.train), SAMPLE)?;
-    let rows = gather_one(&sides.train, &recipe.learned_from(), &chosen)?;
+    let chosen = sample(recipe, sides.task, &sides.train, SAMPLE)?;
+    let rows = gather(&sides.train, &recipe.learned_from(), &chosen)?;
     let labels = numbers(&rows, &recipe.label)?;
     let positives = labels.iter().filter(|label| **label == 1.0).count();
     let (labels, fewest, metric, least) = match sides.task {

@@ -1,9 +1,10 @@
 //! Trains a model on some of a table's rows, measures it on the rest, and explains it.
 //!
 //! Invariant: nothing is learned from a test row, and every result is the same to the last bit whatever the order of
-//! the rows, the boundaries of the batches or the number of threads.
+//! the rows, the boundaries of the batches, the number of threads or the `memory` that it is given.
 
 mod columns;
+mod edge;
 mod explain;
 mod inputs;
 mod leaks;
@@ -14,16 +15,21 @@ mod recipe;
 mod rows;
 mod split;
 mod trees;
+mod unseen;
 
 use arrow::error::ArrowError;
-use tidegate_core::Cancelled;
+use tidegate_core::{Cancel, Cancelled, Memory};
 
 pub use crate::explain::{Predict, Reasons, importance, reasons, typical};
 pub use crate::leaks::leaks;
 pub use crate::metrics::measure;
 pub use crate::model::{Model, fit};
 pub use crate::recipe::{Recipe, Task};
-pub use crate::split::{Sides, split, train_rows, unseen};
+pub use crate::split::{Sides, split, train_rows};
+pub use crate::unseen::unseen;
+
+/// The bounds of the work: the room that it may take, and the word to stop.
+pub type Limits<'a> = (&'a Memory, &'a Cancel);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,6 +43,8 @@ pub enum Error {
     /// What the caller's [`Predict`] failed with.
     #[error(transparent)]
     Predict(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Overflowing(#[from] tidegate_overflow::Error),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }

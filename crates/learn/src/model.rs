@@ -2,18 +2,20 @@
 //!
 //! Invariant: a row's prediction depends on that row alone, and survives a trip through JSON to the last bit.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use hessboost::model::BoostedModel;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tidegate_core::Cancel;
 use tidegate_core::learning::Algorithm;
+use tidegate_overflow::{Held, demand, rows_of};
 
-use crate::columns::numbers;
+use crate::columns::{held_numbers, numbers};
 use crate::inputs::{Inputs, Scale};
 use crate::newton::{self, Examples};
-use crate::rows::slices;
-use crate::{Error, Recipe, Sides, Task, train_rows, trees};
+use crate::rows::{BATCH_ROWS, slices};
+use crate::{Error, Limits, Recipe, Sides, Task, train_rows, trees};
 
 /// All that is needed to score raw rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,14 +35,15 @@ enum Scorer {
 }
 
 /// Fits the recipe's algorithm to the sides that [`crate::split`] made for it.
-pub fn fit(recipe: &Recipe, sides: &Sides, seed: u64, cancel: &Cancel) -> Result<Model, Error> {
+pub fn fit(recipe: &Recipe, sides: &Sides, seed: u64, limits: Limits) -> Result<Model, Error> {
+    let (memory, cancel) = limits;
     recipe.check()?;
     cancel.check()?;
     let Some(algorithm) = &recipe.algorithm else {
         return Err(Error::Settings("the model names no `algorithm`".into()));
     };
-    let train = if recipe.resample.is_some() { train_rows(recipe, sides, seed)? } else { sides.train.clone() };
-    let inputs = Inputs::learn(&recipe.inputs, &train)?;
+    let train = if recipe.resample.is_some() { train_rows(recipe, sides, seed, limits)? } else { sides.train.clone() };
+    let (inputs, names) = (Inputs::learn(&recipe.inputs, &train, memory)?, recipe.learned_from());
     let label = (sides.task == Task::Numbers).then(|| Scale::learn(&recipe.label, &train)).transpose()?;
     let label = label.map(|(scale, _)| scale);
     let targets = |batch: &RecordBatch| {
@@ -54,16 +57,35 @@ pub fn fit(recipe: &Recipe, sides: &Sides, seed: u64, cancel: &Cancel) -> Result
     let scorer = match algorithm {
         Algorithm::Logistic { l2 } | Algorithm::Linear { l2 } => {
             inputs.check_width()?;
-            let of_batch = |batch| {
-                let (labels, weights) = targets(batch)?;
-                Ok(Examples { terms: inputs.encode(batch)?, labels, weights })
+            let _hessians =
+                demand(memory, "the sums of a model with this many weights", newton::bytes(inputs.width()))?;
+            let encode = |batch: &Held| {
+                let batch = batch.only(&names)?;
+                let (labels, weights) = targets(&batch)?;
+                Ok::<_, Error>(Arc::new(Examples { terms: inputs.encode(&batch)?, labels, weights }))
             };
-            let examples: Vec<Examples> = train.par_iter().map(of_batch).collect::<Result<_, Error>>()?;
-            Scorer::Weights(newton::fit(&examples, sides.task, inputs.width(), *l2, cancel)?)
+            // The batches that there is no room to keep encoded are encoded again on each pass.
+            let size = BATCH_ROWS * (inputs.row_bytes() + 16);
+            let room = memory.take(train.len() * size);
+            let kept = train.par_iter().take(room.bytes() / size).map(encode).collect::<Result<Vec<_>, _>>()?;
+            let fetch = |at: usize| {
+                cancel.check()?;
+                kept.get(at).map_or_else(|| encode(&train[at]), |examples| Ok(examples.clone()))
+            };
+            let total = |batch: &Held| match &recipe.weight {
+                Some(name) => Ok(held_numbers(batch, name)?.iter().sum()),
+                None => Ok(batch.rows() as f64),
+            };
+            let totals = train.iter().map(total).collect::<Result<Vec<f64>, Error>>()?;
+            Scorer::Weights(newton::fit(&totals, &fetch, sides.task, inputs.width(), *l2)?)
         }
         Algorithm::BoostedTrees(settings) => {
-            let mut examples = trees::Examples { types: inputs.types(), ..Default::default() };
+            let (rows, width) = (rows_of(&train), recipe.inputs.len());
+            let _room = demand(memory, "for `boosted_trees`, the train rows", trees::bytes(rows, width))?;
+            let (cells, labels) = (Vec::with_capacity(rows * width), Vec::with_capacity(rows));
+            let mut examples = trees::Examples { types: inputs.types(), cells, labels, weights: Vec::new() };
             for batch in &train {
+                let batch = &batch.only(&names)?;
                 let (labels, weights) = targets(batch)?;
                 examples.cells.extend(inputs.cells(batch)?);
                 examples.labels.extend(labels.iter().map(|label| *label as f32));

@@ -3,13 +3,14 @@
 //! It minimises the rows' weighted log losses, or half their squared errors, plus `l2 / 2` times the squares of all
 //! weights but the intercept. Invariant: the data alone decides which sums are taken and in what order.
 
+use std::sync::Arc;
+
 use arrow::buffer::ScalarBuffer;
 use nalgebra::{Cholesky, DMatrix, DVector};
 use rayon::prelude::*;
-use tidegate_core::{Cancel, Cancelled};
 
-use crate::Task;
 use crate::inputs::Term;
+use crate::{Error, Task};
 
 const MOST_STEPS: usize = 100;
 const MOST_HALVINGS: usize = 60;
@@ -22,6 +23,9 @@ const TOLERANCE_FROM_SAMPLE: f64 = 1e-7;
 
 /// A logistic fit starts from that of one batch in this many, which saves most passes over the whole.
 const SAMPLE: usize = 16;
+
+/// With no more weights than this, the Hessians of all the parts together are small.
+const NARROW: usize = 128;
 
 /// One batch of train rows.
 pub struct Examples {
@@ -38,28 +42,35 @@ struct Slope {
     hessian: DMatrix<f64>,
 }
 
-pub fn fit(examples: &[Examples], task: Task, width: usize, l2: f64, cancel: &Cancel) -> Result<Vec<f64>, Cancelled> {
-    Ok(descend(&examples.iter().collect::<Vec<_>>(), task, width, l2, cancel)?.data.into())
+/// Gives a batch by its number, on every pass.
+pub type Fetch<'a> = &'a (dyn Fn(usize) -> Result<Arc<Examples>, Error> + Sync);
+
+/// `totals` has each batch's total weight.
+pub fn fit(totals: &[f64], fetch: Fetch, task: Task, width: usize, l2: f64) -> Result<Vec<f64>, Error> {
+    Ok(descend(&Vec::from_iter(totals.iter().copied().enumerate()), fetch, task, width, l2)?.data.into())
 }
 
-fn descend(
-    examples: &[&Examples],
-    task: Task,
-    width: usize,
-    l2: f64,
-    cancel: &Cancel,
-) -> Result<DVector<f64>, Cancelled> {
-    let weight_of =
-        |batch: &&Examples| batch.weights.as_ref().map_or(batch.labels.len() as f64, |all| all.iter().sum());
+/// Into how many parts a pass is cut. Each has a Hessian of its own, so a wide model takes fewer.
+fn count_parts(width: usize) -> usize {
+    ((1 << 24) / (width * width)).clamp(1, 32)
+}
+
+/// What the Hessians take: those of the parts that are being summed, and those of a step.
+pub fn bytes(width: usize) -> usize {
+    (count_parts(width).min(rayon::current_num_threads()) + 3) * width * width * 8
+}
+
+/// `examples` has each batch's number and total weight.
+fn descend(examples: &[(usize, f64)], fetch: Fetch, task: Task, width: usize, l2: f64) -> Result<DVector<f64>, Error> {
     // Exact for classes, and near enough for scaled numbers.
-    let loss_at_zero = examples.iter().map(weight_of).sum::<f64>() * std::f64::consts::LN_2;
-    let slope_at = |weights: &DVector<f64>| Slope::at(weights, examples, task, l2, cancel);
+    let loss_at_zero = examples.iter().map(|(_, total)| total).sum::<f64>() * std::f64::consts::LN_2;
+    let slope_at = |weights: &DVector<f64>| Slope::at(weights, examples, fetch, task, l2);
     let mut weights = DVector::zeros(width);
     let from_sample = task == Task::Classes && examples.len() >= 2 * SAMPLE;
     if from_sample {
         // A sample is more easily separable than the whole, so it always takes a penalty.
-        let sample: Vec<&Examples> = examples.iter().copied().step_by(SAMPLE).collect();
-        weights = descend(&sample, task, width, l2.max(1.0), cancel)?;
+        let sample: Vec<_> = examples.iter().copied().step_by(SAMPLE).collect();
+        weights = descend(&sample, fetch, task, width, l2.max(1.0))?;
     }
     let mut here = slope_at(&weights)?;
     if from_sample && here.loss > loss_at_zero {
@@ -88,31 +99,25 @@ fn descend(
 }
 
 impl Slope {
-    fn at(
-        weights: &DVector<f64>,
-        examples: &[&Examples],
-        task: Task,
-        l2: f64,
-        cancel: &Cancel,
-    ) -> Result<Self, Cancelled> {
+    fn at(weights: &DVector<f64>, examples: &[(usize, f64)], fetch: Fetch, task: Task, l2: f64) -> Result<Self, Error> {
         let width = weights.len();
         let zero = || Self { loss: 0.0, gradient: DVector::zeros(width), hessian: DMatrix::zeros(width, width) };
-        // Each part has a Hessian of its own, so a wide model takes fewer.
-        let parts = ((1 << 24) / (width * width)).clamp(1, 32);
-        let of_part = |part: &[&Examples]| {
+        let of_part = |part: &[(usize, f64)]| {
             let mut slope = zero();
-            for batch in part {
-                cancel.check()?;
-                slope.add(batch, task, weights.as_slice());
+            for (batch, _) in part {
+                slope.add(&*fetch(*batch)?, task, weights.as_slice());
             }
             Ok(slope)
         };
-        let parts = examples.par_chunks(examples.len().div_ceil(parts).max(1)).map(of_part);
-        let mut total = zero();
-        for part in parts.collect::<Result<Vec<_>, Cancelled>>()? {
-            total.loss += part.loss;
-            total.gradient += part.gradient;
-            total.hessian += part.hessian;
+        let (mut total, size) = (zero(), examples.len().div_ceil(count_parts(width)).max(1));
+        // Large Hessians are summed as each thread ends one. The order of the sums is the same.
+        let at_once = if width > NARROW { rayon::current_num_threads() * size } else { usize::MAX };
+        for parts in examples.chunks(at_once) {
+            for part in parts.par_chunks(size).map(of_part).collect::<Result<Vec<_>, Error>>()? {
+                total.loss += part.loss;
+                total.gradient += part.gradient;
+                total.hessian += part.hessian;
+            }
         }
         for at in 1..width {
             total.loss += l2 / 2.0 * weights[at] * weights[at];

@@ -19,7 +19,6 @@ const LEAF_ROWS: f64 = 20.0;
 /// From this many train rows, every question is chosen among all the inputs.
 const AMPLE_ROWS: f64 = 20_000.0;
 
-#[derive(Default)]
 pub struct Examples {
     pub types: Vec<FeatureType>,
     /// Row by row, with NaN for a blank.
@@ -27,6 +26,12 @@ pub struct Examples {
     pub labels: Vec<f32>,
     /// Empty if every row counts once.
     pub weights: Vec<f64>,
+}
+
+/// What training takes. The library needs every cell at once, as a float and then as a bin by row and by column, and for
+/// each row its label, weight, score, gradients and place.
+pub fn bytes(rows: usize, inputs: usize) -> usize {
+    rows * (8 * inputs + 56)
 }
 
 pub fn fit(examples: Examples, task: Task, trees: &Trees, seed: u64, cancel: &Cancel) -> Result<BoostedModel, Error> {
@@ -40,6 +45,7 @@ pub fn fit(examples: Examples, task: Task, trees: &Trees, seed: u64, cancel: &Ca
         matrix =
             matrix.with_weights(&weights.iter().map(|weight| (weight / total * rows) as f32).collect::<Vec<_>>())?;
     }
+    drop((labels, weights));
     // A leaf is weighed by the curvature of the loss: 1 for a row of numbers, and at most a quarter for one of classes.
     let (objective, least_weight) = match task {
         Task::Classes => (Objective::BinaryLogistic(RegLoss::default()), 1.0_f64.min(rows / 200.0)),

@@ -25,5 +25,7 @@ pub enum Error {
     #[error("cannot use the embedded online store: {0}")]
     Io(#[from] std::io::Error),
     #[error(transparent)]
+    Overflowing(#[from] tidegate_overflow::Error),
+    #[error(transparent)]
     Kernel(#[from] tidegate_temporal::Error),
 }

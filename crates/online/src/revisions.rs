@@ -4,6 +4,7 @@
 //! is forgotten only once it can never stand again, and by then it can change no other's fate.
 
 use tidegate_core::Instant;
+use tidegate_overflow::Record;
 use tidegate_temporal::FOREVER;
 use tidegate_temporal::cell::{from_sortable, sortable};
 
@@ -62,6 +63,23 @@ impl Revision {
 
     pub(crate) fn row(&self) -> Row<'_> {
         Row::read(self.stored()).expect("`new` wrote it")
+    }
+}
+
+impl Record for Revision {
+    fn owns(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bytes);
+        out.extend(self.owner.to_le_bytes());
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let (bytes, owner) = bytes.split_last_chunk()?;
+        let owner = u32::from_le_bytes(*owner);
+        Row::read(bytes.get(owner as usize..)?).ok().map(|_| Self { bytes: bytes.into(), owner })
     }
 }
 

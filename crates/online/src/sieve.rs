@@ -4,7 +4,7 @@
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tidegate_core::{Digest, Instant};
+use tidegate_core::{Digest, Instant, Memory, Room};
 use tidegate_temporal::EventRows;
 
 use crate::shape::is_settled;
@@ -13,6 +13,8 @@ use crate::{Item, Shape};
 
 /// Enough that threads seldom meet, and that one fits a core's cache.
 const SHARDS: usize = 64;
+/// What a map takes for each entity that it can hold.
+const NOTE_BYTES: usize = 38;
 
 /// For a table whose rows stay: it [notes](Self::note) every row, and then [passes](Self::pass) those that can count.
 pub struct Sieve<'a> {
@@ -22,6 +24,9 @@ pub struct Sieve<'a> {
     only: Option<&'a HashSet<Item>>,
     /// By a digest of the entity, the times of its two latest settled events.
     latest: Vec<Mutex<HashMap<u128, [i64; 2]>>>,
+    /// For those, and the most that it may grow to. An entity that finds no room has all its events passed.
+    room: Mutex<Room>,
+    most: usize,
 }
 
 /// Finds the owners whose events differ between rows that have gone and rows that have come.
@@ -32,8 +37,9 @@ pub struct Differences<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(shape: &'a Shape, horizon: Instant, only: Option<&'a HashSet<Item>>) -> Self {
-        Self { shape, horizon, only, latest: (0..SHARDS).map(|_| Mutex::default()).collect() }
+    pub fn new(shape: &'a Shape, horizon: Instant, only: Option<&'a HashSet<Item>>, memory: &Memory) -> Self {
+        let latest = (0..SHARDS).map(|_| Mutex::default()).collect();
+        Self { shape, horizon, only, latest, room: Mutex::new(memory.nothing()), most: memory.allowance() / 2 }
     }
 
     /// Whether the rows must be noted first. That needs only their entities and times.
@@ -45,11 +51,23 @@ impl<'a> Sieve<'a> {
         let is_settled = |row| rows.times(row).is_some_and(|times| is_settled(&times, self.horizon));
         for (shard, found) in self.latest.iter().zip(self.by_shard(rows, is_settled)) {
             let mut shard = shard.lock();
+            let mut may_grow = true;
             for (entity, time, _) in found {
+                if shard.len() == shard.capacity() && !shard.contains_key(&entity) {
+                    may_grow = may_grow && self.make_room(shard.capacity().max(4));
+                    if !may_grow {
+                        continue;
+                    }
+                }
                 let [first, second] = shard.entry(entity).or_insert([i64::MIN; 2]);
                 (*first, *second) = (time.max(*first), time.min(*first).max(*second));
             }
         }
+    }
+
+    fn make_room(&self, entities: usize) -> bool {
+        let (mut room, bytes) = (self.room.lock(), entities * NOTE_BYTES);
+        room.bytes() + bytes <= self.most && room.try_grow(bytes)
     }
 
     pub fn pass(&self, rows: &EventRows) -> Vec<Item> {

@@ -4,7 +4,10 @@
 //! header as partial until its last, so that after a crash the store is filled again.
 
 use foldhash::HashSet;
+use itertools::Itertools;
 use rayon::prelude::*;
+use tidegate_core::Memory;
+use tidegate_overflow::{Record, Sorter, demand};
 use tidegate_temporal::Event;
 
 use crate::revisions::{Edits, merge};
@@ -16,6 +19,10 @@ use crate::{Header, Item, Result, Revision, Shape};
 
 /// Records are read, changed and written this many at a time, which keeps each command to Redis short.
 const CHUNK: usize = 4096;
+/// The owners that are changed side by side have about this many bytes of new rows.
+const LOT_BYTES: usize = 4 << 20;
+/// While an owner is changed, its new rows take this many times their own size.
+const WORKING_FACTOR: usize = 3;
 
 pub struct Update<'a> {
     store: &'a dyn Store,
@@ -59,34 +66,51 @@ impl<'a> Update<'a> {
     }
 
     /// Adds the events of a table whose rows are never revised.
-    pub fn add(self, shape: &Shape, items: Vec<Item>) -> Result<Self> {
-        self.edit(shape, items.into_iter().map(|item| (item, 1)).collect(), Old::Stay)
+    pub fn add(mut self, shape: &Shape, items: impl Into<Sorter<Item>>) -> Result<Self> {
+        let items: Sorter<Item> = items.into();
+        // So many are a sign that the sieve has had no room for some entities, and has passed all their events.
+        self.tidies |= items.has_spilled();
+        self.edit(shape, items.memory().cloned(), items.finish().map(|item| Ok((item?, 1))), Old::Stay)
     }
 
     /// Gives these owners these events, and no others.
-    pub fn replace(self, shape: &Shape, owners: HashSet<Item>, items: Vec<Item>) -> Result<Self> {
-        let edits = items.into_iter().map(|item| (item, 1)).chain(owners.into_iter().map(|owner| (owner, 0)));
-        self.edit(shape, edits.collect(), Old::Go)
+    pub fn replace(self, shape: &Shape, owners: HashSet<Item>, items: impl Into<Sorter<Item>>) -> Result<Self> {
+        let items: Sorter<Item> = items.into();
+        items.add(owners.into_iter().collect())?;
+        let counted = |item: Item| {
+            let is_event = !shape.split(&item).1.is_empty();
+            (item, i64::from(is_event))
+        };
+        self.edit(shape, items.memory().cloned(), items.finish().map(|item| item.map(counted)), Old::Go)
     }
 
     /// Merges rows of an upserted source with those that are stored. `signs` of life are never taken back.
-    pub fn revise(mut self, shape: &Shape, mut rows: Vec<Revision>, signs: Vec<Item>) -> Result<Self> {
-        rows.par_sort_unstable();
-        let keys: Vec<&[Revision]> = rows.chunk_by(|one, next| one.owner() == next.owner()).collect();
-        let (horizon, tidies) = (self.after.horizon, self.tidies);
+    pub fn revise(
+        mut self,
+        shape: &Shape,
+        rows: impl Into<Sorter<Revision>>,
+        signs: impl Into<Sorter<Item>>,
+    ) -> Result<Self> {
+        let (rows, signs): (Sorter<Revision>, Sorter<Item>) = (rows.into(), signs.into());
+        let (memory, horizon, tidies) = (rows.memory().cloned(), self.after.horizon, self.tidies);
+        let edits = memory.as_ref().map_or_else(|| Vec::new().into(), Sorter::new);
         let oldest = shape.group.oldest_needed(horizon.0, i64::MIN);
         let is_needed = &|item: &[u8]| match shape.split(item) {
             ([FEED], _) => true,
             (_, event) => Event::read(event).is_ok_and(|event| event.time >= oldest),
         };
-        let mut edits = self.each(
-            &keys,
-            |rows| rows[0].owner(),
-            |pages, rows, root, made| merge(pages, root, rows, (horizon, tidies), &mut Edits { is_needed, made }),
-        )?;
-        drop(rows);
-        edits.extend(signs.into_iter().map(|sign| (sign, 1)));
-        self.edit(shape, edits, Old::MayBeRevised)
+        in_lots(rows.finish(), Revision::owner, memory.as_ref(), |keys| {
+            let made = self.each(
+                keys,
+                |rows| rows[0].owner(),
+                |pages, rows, root, made| merge(pages, root, rows, (horizon, tidies), &mut Edits { is_needed, made }),
+            )?;
+            Ok(edits.add(made)?)
+        })?;
+        for signs in &signs.finish().chunks(CHUNK) {
+            edits.add(signs.map(|sign| sign.map(|sign| (sign, 1))).collect::<Result<_, _>>()?)?;
+        }
+        self.edit(shape, memory, edits.finish(), Old::MayBeRevised)
     }
 
     /// Gives the new header. `note` is for [`Store::note`] to give back.
@@ -99,27 +123,34 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn edit(mut self, shape: &Shape, mut edits: Vec<(Item, i64)>, old: Old) -> Result<Self> {
-        edits.par_sort_unstable();
-        let owners: Vec<_> = edits.chunk_by(|one, next| next.0.starts_with(shape.split(&one.0).0)).collect();
+    /// The edits are in order.
+    fn edit(
+        mut self,
+        shape: &Shape,
+        memory: Option<Memory>,
+        edits: impl Iterator<Item = tidegate_overflow::Result<(Item, i64)>>,
+        old: Old,
+    ) -> Result<Self> {
         let (horizon, tidies) = (self.after.horizon, self.tidies);
-        self.each(
-            &owners,
-            |edits| shape.split(&edits[0].0).0,
-            |pages, edits, record, _| {
-                let owner = shape.split(&edits[0].0).0;
-                let events =
-                    edits.iter().filter(|(_, count)| *count != 0).map(|(item, count)| (&item[owner.len()..], *count));
-                let mut timeline = Timeline { shape, owner, record: record.into() };
-                match old {
-                    Old::Go => timeline.replace(pages, events.collect())?,
-                    _ => timeline.edit(pages, events.collect())?,
-                }
-                if tidies && old != Old::Go {
-                    timeline.prune(pages, horizon, old == Old::Stay)?;
-                }
-                Ok(timeline.record.into_owned())
-            },
+        let change = |pages: &mut Pages, edits: &[(Item, i64)], record: &[u8], _: &mut Vec<(Item, i64)>| {
+            let owner = shape.split(&edits[0].0).0;
+            let events =
+                edits.iter().filter(|(_, count)| *count != 0).map(|(item, count)| (&item[owner.len()..], *count));
+            let mut timeline = Timeline { shape, owner, record: record.into() };
+            match old {
+                Old::Go => timeline.replace(pages, events.collect())?,
+                _ => timeline.edit(pages, events.collect())?,
+            }
+            if tidies && old != Old::Go {
+                timeline.prune(pages, horizon, old == Old::Stay)?;
+            }
+            Ok(timeline.record.into_owned())
+        };
+        in_lots(
+            edits,
+            |(item, _)| shape.split(item).0,
+            memory.as_ref(),
+            |owners| self.each(owners, |edits| shape.split(&edits[0].0).0, change).map(drop),
         )?;
         Ok(self)
     }
@@ -150,15 +181,15 @@ impl<'a> Update<'a> {
             pages.writes.append(&mut Writes::from_iter(changed));
             Ok((pages.writes, edits))
         };
+        let size = owners.len().div_ceil(2 * rayon::current_num_threads()).clamp(CHUNK / 16, CHUNK);
         let mut edits = Vec::new();
-        for owners in owners.chunks(CHUNK * 2 * rayon::current_num_threads()) {
-            for (mut writes, more) in owners.par_chunks(CHUNK).map(chunk).collect::<Result<Vec<_>>>()? {
-                if self.pending.len() >= CHUNK {
-                    self.flush(true)?;
-                }
-                self.pending.append(&mut writes);
-                edits.extend(more);
+        for (mut writes, more) in owners.par_chunks(size).map(chunk).collect::<Result<Vec<_>>>()? {
+            let weight: usize = self.pending.values().flatten().map(Vec::len).sum();
+            if self.pending.len() >= CHUNK || weight >= LOT_BYTES {
+                self.flush(true)?;
             }
+            self.pending.append(&mut writes);
+            edits.extend(more);
         }
         Ok(edits)
     }
@@ -173,4 +204,40 @@ impl<'a> Update<'a> {
             }
         }
     }
+}
+
+/// Hands sorted records to `change` some owners at a time, each with all of its own.
+fn in_lots<T: Record>(
+    records: impl Iterator<Item = tidegate_overflow::Result<T>>,
+    owner: impl for<'r> Fn(&'r T) -> &'r [u8],
+    memory: Option<&Memory>,
+    mut change: impl FnMut(&[&[T]]) -> Result<()>,
+) -> Result<()> {
+    let (mut records, mut lot, mut ends) = (records.peekable(), Vec::new(), Vec::new());
+    let most = memory.map_or(usize::MAX, tidegate_overflow::most_at_once) / WORKING_FACTOR;
+    let size = |record: &T| size_of::<T>() + record.owns();
+    while records.peek().is_some() {
+        let (mut bytes, mut largest) = (0, 0);
+        while bytes < LOT_BYTES
+            && let Some(first) = records.next().transpose()?
+        {
+            let (start, mut its) = (lot.len(), size(&first));
+            lot.push(first);
+            while let Some(Ok(next)) =
+                records.next_if(|next| next.as_ref().is_ok_and(|next| owner(next) == owner(&lot[start])))
+            {
+                its += size(&next);
+                // Beyond that they are only counted, for the message.
+                lot.extend((its <= most).then_some(next));
+            }
+            (bytes, largest) = (bytes + its, its.max(largest));
+            ends.push(lot.len());
+        }
+        let what = "in the online store, the new rows of one entity";
+        let _room = memory.map(|memory| demand(memory, what, largest * WORKING_FACTOR)).transpose()?;
+        change(&Vec::from_iter(ends.iter().scan(0, |start, end| Some(&lot[std::mem::replace(start, *end)..*end]))))?;
+        lot.clear();
+        ends.clear();
+    }
+    Ok(())
 }

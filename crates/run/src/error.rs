@@ -23,6 +23,8 @@ pub enum Error {
     #[error(transparent)]
     Database(#[from] tidegate_databases::Error),
     #[error(transparent)]
+    Spill(tidegate_overflow::Error),
+    #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }
 
@@ -67,12 +69,24 @@ impl From<arrow::error::ArrowError> for Error {
     }
 }
 
+impl From<tidegate_overflow::Error> for Error {
+    fn from(error: tidegate_overflow::Error) -> Self {
+        match error {
+            tidegate_overflow::Error::TooLarge(message) => Self::wrong(message),
+            tidegate_overflow::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            tidegate_overflow::Error::Arrow(error) => Self::compute(error),
+            disk => Self::Spill(disk),
+        }
+    }
+}
+
 impl From<tidegate_learn::Error> for Error {
     fn from(error: tidegate_learn::Error) -> Self {
         match error {
             tidegate_learn::Error::Data { check, problem } => Self::Unlearnable { check, problem },
             tidegate_learn::Error::Settings(message) => Self::wrong(message),
             tidegate_learn::Error::Predict(cause) => cause.downcast().map_or_else(Self::compute, |error| *error),
+            tidegate_learn::Error::Overflowing(error) => error.into(),
             tidegate_learn::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
         }
     }

@@ -45,6 +45,10 @@ impl<'a> Job<'a> {
         self.store.stage(&self.asset.name, &self.cancel)
     }
 
+    pub fn limits(&self) -> tidegate_learn::Limits<'_> {
+        (&self.project.memory, &self.cancel)
+    }
+
     pub fn because(&self, test: impl Fn(&Reason) -> bool) -> bool {
         self.reasons.iter().any(test)
     }

@@ -50,3 +50,4 @@ pub use runner::{Observer, Runner};
 pub use source::standalone::{check_files, read_file};
 pub use step_test::Tested;
 pub use tables::query;
+pub use tidegate_overflow::{Held, Holder};

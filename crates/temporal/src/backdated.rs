@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, BinaryArray, UInt32Array};
 use arrow::compute::take_arrays;
 use rayon::prelude::*;
 
-use crate::keys::{bytes, without_nan};
+use crate::keys::{Keys, bytes, without_nan};
 use crate::revised::Revised;
 use crate::{Error, Events, Revisions};
 
@@ -77,6 +77,14 @@ impl Backdated {
     fn says(&self, (batch, row): (u32, u32)) -> Option<&[u8]> {
         let (batch, row) = (batch as usize, row as usize);
         (!self.revised.batches[batch].is_delete(row)).then(|| self.used[batch].value(row))
+    }
+}
+
+impl Leak {
+    /// With that of other keys.
+    pub fn and(self, other: Self) -> Result<Self, Error> {
+        let is_first = Keys::new(&self.example, None)?.order(0) < Keys::new(&other.example, None)?.order(0);
+        Ok(Self { keys: self.keys + other.keys, example: if is_first { self.example } else { other.example } })
     }
 }
 

@@ -5,6 +5,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::check_count;
@@ -41,7 +42,7 @@ pub struct Asks {
 }
 
 /// Which event is an ask's own, and so is left out of its latest values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Own {
     Unrelated,
     /// The one with the ask's key.

@@ -16,10 +16,24 @@ pub enum Error {
     /// The caller is wrong.
     #[error("a join was given {0}")]
     Malformed(&'static str),
+    /// It ends a scan, after which the join is done in parts.
+    #[error("a join has outgrown its room")]
+    Full,
+    #[error(transparent)]
+    Overflowing(#[from] tidegate_overflow::Error),
+    /// What the caller's [`crate::Source`] failed with.
+    #[error(transparent)]
+    Source(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
     #[error(transparent)]
     Arrow(#[from] ArrowError),
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Overflowing(error.into())
+    }
 }
 
 /// Rows are numbered in 32 bits, and the last number means "no row".

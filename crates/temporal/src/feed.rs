@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use tidegate_core::Duration;
 
-use crate::batch::Times;
+use crate::{Error, Events};
 
 pub struct Feed {
     max_lag: Duration,
@@ -14,6 +15,7 @@ pub struct Feed {
 }
 
 /// Spans of time, in order and apart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Live(Vec<RangeInclusive<i64>>);
 
 impl Feed {
@@ -21,14 +23,24 @@ impl Feed {
         Self { max_lag, spans: Mutex::default() }
     }
 
-    pub fn add(&self, times: &Times) {
+    pub fn add(&self, events: &Events) -> Result<(), Error> {
+        let times = events.checked()?;
         let span = |(time, known): (Option<i64>, Option<i64>)| {
             Some(time?.max(known?)..=time?.saturating_add(self.max_lag.0)).filter(|span| !span.is_empty())
         };
         let mut spans: Vec<_> = times.time.iter().zip(&times.known).filter_map(span).collect();
         spans.sort_unstable_by_key(|span| *span.start());
         spans.dedup_by(absorb);
-        self.spans.lock().extend(spans);
+        let mut all = self.spans.lock();
+        // Batches that are not in order of time each leave gaps, which the others fill.
+        if all.len() + spans.len() > all.capacity() {
+            all.sort_by_key(|span| *span.start());
+            all.dedup_by(absorb);
+            let kept = all.len();
+            all.reserve(kept + spans.len());
+        }
+        all.extend(spans);
+        Ok(())
     }
 
     pub fn finish(self) -> Live {

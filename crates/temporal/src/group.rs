@@ -1,12 +1,13 @@
 //! What a feature group computes, and the type of each of its values.
 
 use arrow::datatypes::DECIMAL128_MAX_PRECISION;
+use serde::{Deserialize, Serialize};
 use tidegate_core::settings::{Aggregate, Window};
 use tidegate_core::{Duration, Type};
 
 use crate::Error;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     /// A latest value comes from a row in `[t - ttl, t]`.
     pub ttl: Option<Duration>,
@@ -17,7 +18,7 @@ pub struct Group {
     pub values: Vec<Value>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Value {
     /// A place in [`Group::inputs`]. Only `count(*)` has none.
     pub input: Option<usize>,
@@ -53,6 +54,10 @@ impl Group {
 
     pub fn has_latest(&self) -> bool {
         self.values.iter().any(|value| value.window.is_none())
+    }
+
+    pub(crate) fn longest_window(&self) -> i64 {
+        self.values.iter().filter_map(|value| Some(value.window?.length.0)).fold(0, i64::max)
     }
 
     /// How many microseconds back from an ask any value looks.

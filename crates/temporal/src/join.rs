@@ -4,6 +4,7 @@
 //! batches or on the order in which they came.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Array, ArrayRef, Int64Array, new_null_array};
 use arrow::compute::{cast, interleave, take};
@@ -13,14 +14,17 @@ use rayon::prelude::*;
 use tidegate_core::settings::Aggregate;
 use tidegate_core::{Cancel, Type};
 
-use crate::batch::{Times, check_types, types_of};
+use crate::batch::{check_types, types_of};
 use crate::feed::{Feed, Live};
+use crate::hot::drop_beaten;
 use crate::latest::latest;
-use crate::revised::History;
 use crate::rows::{Chunk, Rows};
 use crate::spine::{Part, Spine};
 use crate::window::Windows;
-use crate::{Asks, Error, Events, Group, Own, Revisions, Value};
+use crate::{Asks, Error, Events, Group, Own, Value};
+
+/// While a part is answered, it takes this many times the room that its events were kept in.
+const WORKING_FACTOR: usize = 4;
 
 pub struct Join {
     group: Group,
@@ -31,13 +35,13 @@ pub struct Join {
     /// The key of each batch of asks.
     own_keys: Vec<Vec<ArrayRef>>,
     spine: Spine,
-    history: History,
     feed: Option<Feed>,
     chunks: Mutex<Vec<Chunk>>,
+    kept_bytes: AtomicUsize,
 }
 
 impl Join {
-    pub fn new(group: &Group, asks: &[Asks], own: Own, revisions: &[Revisions]) -> Result<Self, Error> {
+    pub fn new(group: &Group, asks: &[Asks], own: Own) -> Result<Self, Error> {
         group.types()?;
         let join = Self {
             group: group.clone(),
@@ -46,9 +50,9 @@ impl Join {
             own,
             own_keys: asks.iter().map(|asks| if own == Own::Key { asks.key.clone() } else { Vec::new() }).collect(),
             spine: Spine::new(asks, group.reach())?,
-            history: History::new(revisions)?,
             feed: group.max_lag.map(Feed::new),
             chunks: Mutex::default(),
+            kept_bytes: AtomicUsize::new(0),
         };
         if own == Own::Key && join.own_keys.iter().any(Vec::is_empty) {
             return Err(Error::Malformed("asks with no key to know their own event by"));
@@ -57,20 +61,53 @@ impl Join {
         Ok(join)
     }
 
-    /// Takes the table's current rows, each of which beats every revision of its key. Call it from many threads at
-    /// once, in any order. It copies what it needs, and is fastest on batches of some tens of thousands of rows.
-    pub fn add(&self, events: &Events) -> Result<(), Error> {
-        let times = events.checked()?;
-        self.history.add(events, &times)?;
-        self.keep(events, &times, None)
+    /// Takes rows from many threads at once, in any order. Those that have been replaced come with the last moment at
+    /// which each stood. It copies what it needs, and is fastest on batches of some tens of thousands of rows.
+    pub fn add(&self, events: &Events, stands_to: Option<&[i64]>) -> Result<(), Error> {
+        let times = &events.checked()?;
+        check_types(&types_of(&events.inputs), &self.input_types)?;
+        self.check_key(&events.key)?;
+        self.feed.iter().try_for_each(|feed| feed.add(events))?;
+        let mut found = self.spine.find(&events.entity, times)?;
+        match stands_to {
+            Some(moments) if moments.len() != events.time.len() => return Err(Error::Malformed("an odd past")),
+            Some(moments) => found.retain(|found| times.known.value(found.row as usize) <= moments[found.row as usize]),
+            None if self.group.has_latest() => {
+                drop_beaten(&mut found, &self.spine, times, self.group.longest_window(), self.own)
+            }
+            None => {}
+        }
+        if !found.is_empty() {
+            let key = if self.group.has_latest() { events.key.as_slice() } else { &[] };
+            let chunk = Chunk::new(&found, self.spine.parts.len(), times, stands_to, key, &events.inputs)?;
+            self.kept_bytes.fetch_add(chunk.bytes(), Ordering::Relaxed);
+            self.chunks.lock().push(chunk);
+        }
+        Ok(())
+    }
+
+    /// What the events take that it has kept so far.
+    pub(crate) fn kept_bytes(&self) -> usize {
+        self.kept_bytes.load(Ordering::Relaxed)
+    }
+
+    /// About what finishing takes beside them: its largest part, and the latest values, which may be long.
+    pub(crate) fn working_bytes(&self) -> usize {
+        let chunks = self.chunks.lock();
+        let rows =
+            (0..self.spine.parts.len()).map(|part| chunks.iter().map(|chunk| chunk.rows_in(part)).sum::<usize>());
+        let (all, most) = rows.fold((0, 0), |(all, most), rows| (all + rows, rows.max(most)));
+        let asks = if self.group.has_latest() { self.spine.times.iter().map(Array::len).sum() } else { 0 };
+        self.kept_bytes().div_ceil(all.max(1)) * (most * WORKING_FACTOR + asks)
+    }
+
+    /// The most that events of this size can make it take.
+    pub(crate) fn most_bytes(events: usize) -> usize {
+        events * (1 + WORKING_FACTOR)
     }
 
     /// For each batch of asks, one array for each value, in the asks' row order.
     pub fn finish(mut self, cancel: &Cancel) -> Result<Vec<Vec<ArrayRef>>, Error> {
-        let revised = &self.history.revised;
-        let revisions = revised.batches.par_iter().zip(&revised.times).zip(self.history.stands_to());
-        revisions.try_for_each(|((batch, times), stands_to)| self.keep(&batch.events, times, Some(&stands_to)))?;
-
         let chunks = std::mem::take(self.chunks.get_mut());
         let answer = |part| self.answer(&chunks, part, cancel);
         // Every part's outcome is collected, so that which error is reported does not depend on the threads.
@@ -90,24 +127,6 @@ impl Join {
 
     fn check_key(&self, key: &[ArrayRef]) -> Result<(), Error> {
         if key.is_empty() { Ok(()) } else { check_types(&types_of(key), self.key_types.get_or_init(|| types_of(key))) }
-    }
-
-    fn keep(&self, events: &Events, times: &Times, stands_to: Option<&[i64]>) -> Result<(), Error> {
-        check_types(&types_of(&events.inputs), &self.input_types)?;
-        self.check_key(&events.key)?;
-        if let Some(feed) = &self.feed {
-            feed.add(times);
-        }
-        let mut found = self.spine.find(&events.entity, times)?;
-        if let Some(stands_to) = stands_to {
-            found.retain(|found| times.known.value(found.row as usize) <= stands_to[found.row as usize]);
-        }
-        if !found.is_empty() {
-            let key = if self.group.has_latest() { events.key.as_slice() } else { &[] };
-            let chunk = Chunk::new(&found, self.spine.parts.len(), times, stands_to, key, &events.inputs)?;
-            self.chunks.lock().push(chunk);
-        }
-        Ok(())
     }
 
     /// Each value for the asks of one part, in the order of [`Part::rows`].

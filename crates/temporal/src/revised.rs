@@ -28,9 +28,9 @@ pub struct Revised {
     starts: Vec<u32>,
 }
 
-/// The past of an upserted table.
+/// The past of an upserted table, or of some of its keys.
 pub struct History {
-    pub revised: Revised,
+    revised: Revised,
     /// For each key, the last moment before its current row is known.
     current: Vec<AtomicI64>,
 }
@@ -93,8 +93,10 @@ impl History {
         Ok(Self { current: (0..revised.count()).map(|_| AtomicI64::new(FOREVER)).collect(), revised })
     }
 
-    pub fn add(&self, events: &Events, times: &Times) -> Result<(), Error> {
-        for (row, key) in self.revised.find(events, times)? {
+    /// Takes the table's current rows, each of which beats every revision of its key, from any thread and in any order.
+    pub fn add(&self, events: &Events) -> Result<(), Error> {
+        let times = events.checked()?;
+        for (row, key) in self.revised.find(events, &times)? {
             self.current[key].fetch_min(times.known.value(row).saturating_sub(1), Ordering::Relaxed);
         }
         Ok(())

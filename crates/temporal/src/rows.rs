@@ -64,6 +64,16 @@ impl Chunk {
             inputs: take_arrays(inputs, &rows, None)?,
         })
     }
+
+    pub fn rows_in(&self, part: usize) -> usize {
+        run(&self.starts, part).len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let times = [Some(&self.time), self.known.as_ref(), self.stands_to.as_ref()].into_iter().flatten();
+        let columns = self.key.iter().chain(&self.inputs).map(|column| column.get_buffer_memory_size());
+        4 * (self.starts.len() + self.entity.len()) + times.map(|times| 8 * times.len()).chain(columns).sum::<usize>()
+    }
 }
 
 impl<'a> Rows<'a> {

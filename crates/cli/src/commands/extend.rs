@@ -5,7 +5,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use clap::ValueEnum;
 use tidegate_project::Env;
-use tidegate_run::ModelName;
+use tidegate_run::{Holder, ModelName};
 
 use crate::arguments::{Format, Global};
 use crate::failure::{Exit, Result};
@@ -37,8 +37,10 @@ pub fn extend(
 ) -> Result {
     let (format, workspace) = (global.format(format)?, Workspace::read(global.project(Needs::Assets, env)?)?);
     let (zone, runner, source) = (workspace.project.zone, workspace.runner(None, &()), file.display().to_string());
-    let (given, parts) =
-        tidegate_run::read_file(crate::frame::input(global, file)?, zone, &workspace.cancel, |_, batches| batches)?;
+    let holder = Holder::new(&workspace.project.memory);
+    let hold = |_: &[_], batches: Vec<_>| Vec::from_iter(batches.into_iter().map(|batch| holder.hold(batch)));
+    let (given, parts) = tidegate_run::read_file(crate::frame::input(global, file)?, zone, &workspace.cancel, hold)?;
+    let rows = parts.into_iter().flatten().collect::<std::result::Result<_, _>>().map_err(tidegate_run::Error::from)?;
     if only == Some(Only::Needs) {
         let needs = match addition {
             Addition::Prediction(model) => runner.needs_to_predict(model, &given)?,
@@ -48,12 +50,12 @@ pub fn extend(
         return Ok(Exit::Fine);
     }
     let (columns, rows) = match addition {
-        Addition::Prediction(model) => runner.predict(model, &given, parts.concat(), &source)?,
-        Addition::Features { names, time } => runner.join_features(names, time, &given, &parts.concat(), &source)?,
+        Addition::Prediction(model) => runner.predict(model, &given, rows, &source)?,
+        Addition::Features { names, time } => runner.join_features(names, time, &given, rows, &source)?,
     };
     let first = if only == Some(Only::Added) { given.len() } else { 0 };
     let shown = move |batch: RecordBatch| Ok(batch.project(&Vec::from_iter(first..batch.num_columns()))?);
     let columns = output::rows::distinct_names(&columns);
-    output::rows::write(&columns[first..], Box::new(rows.into_iter().map(shown)), format, zone)?;
+    output::rows::write(&columns[first..], Box::new(rows.map(move |batch| batch.and_then(shown))), format, zone)?;
     Ok(Exit::Fine)
 }

@@ -3,9 +3,13 @@
 use std::cell::Cell;
 
 use arrow::array::NullArray;
-use tidegate_learn::{importance, reasons};
+use tidegate_learn::{Predict, reasons};
 
 use super::*;
+
+fn importance(recipe: &Recipe, sides: &Sides, predict: Predict) -> Result<Vec<(String, f64)>, Error> {
+    tidegate_learn::importance(recipe, sides, predict, (&memory(1000), &Cancel::default()))
+}
 
 /// The label is `10 * big - small`, and has nothing to do with `idle`.
 fn sums() -> (Recipe, Trained) {

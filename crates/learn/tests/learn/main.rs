@@ -5,6 +5,7 @@ mod algorithms;
 mod explain;
 mod fit;
 mod leaks;
+mod memory;
 mod refusals;
 mod split;
 
@@ -16,10 +17,11 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, Re
 use arrow::datatypes::Int64Type;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tidegate_core::Cancel;
 use tidegate_core::learning::{Algorithm, Resample, Trees};
 use tidegate_core::settings::{Split, SplitBy};
-use tidegate_learn::{Error, Model, Recipe, Sides, Task, fit, measure, split};
+use tidegate_core::{Cancel, Memory, Size};
+use tidegate_learn::{Error, Model, Recipe, Sides, Task};
+use tidegate_overflow::Held;
 
 const LINEAR: Option<Algorithm> = Some(Algorithm::Linear { l2: 1.0 });
 
@@ -30,10 +32,35 @@ struct Trained {
     sides: Sides,
 }
 
+fn memory(megabytes: usize) -> Memory {
+    Memory::new(Some(Size(megabytes * 1_000_000)), std::env::temp_dir())
+}
+
+fn held(batches: &[RecordBatch]) -> Vec<Held> {
+    batches.iter().cloned().map(Held::from).collect()
+}
+
+fn split(recipe: &Recipe, batches: &[RecordBatch]) -> Result<Sides, Error> {
+    tidegate_learn::split(recipe, held(batches), (&memory(1000), &Cancel::default()))
+}
+
+fn fit(recipe: &Recipe, sides: &Sides, seed: u64, cancel: &Cancel) -> Result<Model, Error> {
+    tidegate_learn::fit(recipe, sides, seed, (&memory(1000), cancel))
+}
+
+fn measure(recipe: &Recipe, task: Task, rows: &[RecordBatch], given: &[f64]) -> Result<BTreeMap<String, f64>, Error> {
+    tidegate_learn::measure(recipe, task, &held(rows), &|_| Ok(given.to_vec()), (&memory(1000), &Cancel::default()))
+}
+
 fn train(recipe: &Recipe, batches: &[RecordBatch], cancel: &Cancel) -> Result<Trained, Error> {
-    let sides = split(recipe, batches)?;
-    let model = fit(recipe, &sides, recipe.seeds[0], cancel)?;
-    let metrics = measure(recipe, sides.task, &sides.test, &predictions(&model, &sides.test))?;
+    train_within(recipe, batches, (&memory(1000), cancel))
+}
+
+fn train_within(recipe: &Recipe, batches: &[RecordBatch], limits: tidegate_learn::Limits) -> Result<Trained, Error> {
+    let sides = tidegate_learn::split(recipe, held(batches), limits)?;
+    let model = tidegate_learn::fit(recipe, &sides, recipe.seeds[0], limits)?;
+    let metrics =
+        tidegate_learn::measure(recipe, sides.task, &sides.test, &|rows| Ok(predictions(&model, rows)), limits)?;
     Ok(Trained { model, metrics, sides })
 }
 
@@ -45,8 +72,8 @@ fn json(model: &Model) -> String {
     serde_json::to_string(model).unwrap()
 }
 
-fn values(batches: &[RecordBatch], name: &str) -> Vec<i64> {
-    batches.iter().flat_map(|batch| batch[name].as_primitive::<Int64Type>().values().to_vec()).collect()
+fn values(batches: &[Held], name: &str) -> Vec<i64> {
+    batches.iter().flat_map(|batch| batch.read().unwrap()[name].as_primitive::<Int64Type>().values().to_vec()).collect()
 }
 
 fn logistic(l2: f64) -> Option<Algorithm> {

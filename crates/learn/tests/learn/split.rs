@@ -1,8 +1,14 @@
 //! Nothing leaks from the test rows.
 
-use tidegate_learn::{train_rows, unseen};
-
 use super::*;
+
+fn train_rows(recipe: &Recipe, sides: &Sides, seed: u64) -> Result<Vec<Held>, Error> {
+    tidegate_learn::train_rows(recipe, sides, seed, (&memory(1000), &Cancel::default()))
+}
+
+fn unseen(recipe: &Recipe, its_table: &[RecordBatch], rows: &[RecordBatch]) -> Result<Vec<Held>, Error> {
+    tidegate_learn::unseen(recipe, &held(its_table), &held(rows), (&memory(1000), &Cancel::default()))
+}
 
 /// The values of the text input `c` that the model has seen, which are those of its train rows.
 fn seen(trained: &Trained) -> Vec<String> {

@@ -161,7 +161,7 @@ fn an_entity_may_be_longer_than_a_key_of_the_store() {
     let names = ["x", "y"].map(|last| &*format!("{}{last}", "long".repeat(500)).leak());
     let rows =
         EventRows::new(&events(&[0, 1].map(|n| Row { entity: Some(names[n]), ..row(n as i64, 1, n as i64) }))).unwrap();
-    let items = (0..2).flat_map(|row| lookups.shape.event(&rows, row)).collect();
+    let items: Vec<_> = (0..2).flat_map(|row| lookups.shape.event(&rows, row)).collect();
     Update::fill(&*lookups.store, Header::default()).unwrap().add(&lookups.shape, items).unwrap().finish(None).unwrap();
     let answers =
         lookups.look_up(&[0], &names.map(|name| Ask::of(vec![Cell::Text(name.to_owned())])), Instant(5)).unwrap();

@@ -6,9 +6,10 @@ use arrow::array::{Int64Array, StringArray};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tidegate_core::{Cancel, Digest, Instant};
+use tidegate_core::{Cancel, Digest, Instant, Memory, Size};
 use tidegate_online::{Ask, Differences, Embedded, Header, Lookups, Place, Sieve, Update};
-use tidegate_temporal::{Asks, Cell, EventRows, Join, Own, Revisions};
+use tidegate_overflow::Sorter;
+use tidegate_temporal::{Asks, Cell, EventRows, History, Join, Own, Revisions};
 
 use crate::rows::{Row, events, revisions, shape, times};
 
@@ -70,8 +71,11 @@ impl Trial {
         let (group, deleted) = (&self.lookups.shape.group, past.iter().map(|row| Some(row.is_delete)).collect());
         let past =
             Revisions { events: events(past), precedence: past.iter().map(|row| row.standing).collect(), deleted };
-        let join = Join::new(group, &[asks], own, &[past]).unwrap();
-        join.add(&events(table)).unwrap();
+        let (join, history) =
+            (Join::new(group, &[asks], own).unwrap(), History::new(std::slice::from_ref(&past)).unwrap());
+        history.add(&events(table)).unwrap();
+        join.add(&events(table), None).unwrap();
+        join.add(&past.events, Some(&history.stands_to()[0])).unwrap();
         let offline: Vec<_> =
             join.finish(&Cancel::default()).unwrap()[0].iter().map(|array| Cell::all(array).unwrap()).collect();
         for (row, (entity, at, key)) in asked.into_iter().enumerate() {
@@ -101,7 +105,8 @@ fn revised_rows_in_any_order_and_with_repeats() {
             rows.extend(all.choose_multiple(&mut trial.random, 20).cloned());
             trial.horizon.0 += trial.random.random_range(0..250);
             let (shape, events) = (&trial.lookups.shape, EventRows::new(&events(&rows)).unwrap());
-            let signs = (0..rows.len()).filter_map(|row| shape.sign_of_life(&events, row, trial.horizon)).collect();
+            let signs: Vec<_> =
+                (0..rows.len()).filter_map(|row| shape.sign_of_life(&events, row, trial.horizon)).collect();
             trial.update(step).revise(shape, revisions(shape, &rows), signs).unwrap().finish(None).unwrap();
 
             all.sort_by_key(|row| (row.key, row.standing));
@@ -128,10 +133,15 @@ fn rows_that_come_and_go() {
             table.extend(come.clone());
             trial.horizon.0 += trial.random.random_range(0..250);
             let (shape, encoded) = (&trial.lookups.shape, |rows: &[Row]| EventRows::new(&events(rows)).unwrap());
+            // The lesser leaves the sieve no room for some entities, and sends the events to disk.
+            let memory =
+                Memory::new(Some(Size([1000, 1 << 30][trial.random.random_range(0..2)])), std::env::temp_dir());
             let sieved = |rows: &[Row], only| {
-                let (sieve, rows) = (Sieve::new(shape, trial.horizon, only), encoded(rows));
+                let (sieve, rows) = (Sieve::new(shape, trial.horizon, only, &memory), encoded(rows));
                 sieve.note(&rows);
-                sieve.pass(&rows)
+                let items = Sorter::new(&memory);
+                items.add(sieve.pass(&rows)).unwrap();
+                items
             };
             let differences = Differences::new(shape, trial.horizon);
             [(&gone, true), (&come, false)]

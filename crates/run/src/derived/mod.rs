@@ -1,5 +1,6 @@
 //! Tables that are computed from other tables: steps, their partitions, and training sets.
 
+pub(crate) mod extended;
 pub(crate) mod predictions;
 mod program;
 pub(crate) mod slices;
@@ -109,16 +110,24 @@ impl<'a> Results<'a> {
             }
             (!part.is_empty()).then_some((start as u64, part, is_full(position - start, bytes)))
         });
-        let take = |(position, part, _): (u64, Vec<Result<RecordBatch>>, bool)| {
-            let fitted =
-                part.into_iter().filter_map(|batch| batch.and_then(|batch| self.fit(&batch, partition)).transpose());
-            intake.take(Lot { partition, delivery: None }, position, fitted.collect::<Result<_>>()?)
-        };
+        let take = |(position, part, _)| self.take_part(intake, partition, position, part);
         // Most results are one part, and those are not worth waking other threads for.
         match parts.next() {
             Some(first @ (.., true)) => std::iter::once(first).chain(parts).par_bridge().try_for_each(take),
             first => first.map_or(Ok(()), take),
         }
+    }
+
+    fn take_part(
+        &self,
+        intake: &Intake,
+        partition: Option<Instant>,
+        position: u64,
+        part: Vec<Result<RecordBatch>>,
+    ) -> Result<()> {
+        let fitted =
+            part.into_iter().filter_map(|batch| batch.and_then(|batch| self.fit(&batch, partition)).transpose());
+        intake.take(Lot { partition, delivery: None }, position, fitted.collect::<Result<_>>()?)
     }
 
     /// The batch in the table's types, or none if a value does not fit.
@@ -282,7 +291,7 @@ pub(crate) fn whole(
     mut ledger: Ledger,
     stage: &Stage,
     drops: Vec<DropRule>,
-    batches: Batches,
+    take: impl FnOnce(&Results, &Intake) -> Result<()>,
     basis: tidegate_store::Basis,
     mut report: Build,
 ) -> Result<Build> {
@@ -294,7 +303,7 @@ pub(crate) fn whole(
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, stage);
     let intake = results.intake(drops)?;
-    results.take(&intake, None, batches)?;
+    take(&results, &intake)?;
     results.gathered.lock().absorb(intake.finish());
     let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], &ledger, &mut report)?;
     ledger.notes.is_left_behind = judged.has_rejected;

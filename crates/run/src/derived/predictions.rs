@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use arrow::array::RecordBatch;
+use tidegate_core::schema_of;
 use tidegate_project::Predictions;
-use tidegate_store::{Build, Holding};
+use tidegate_store::{Build, Holding, Piece};
 
 use crate::Result;
+use crate::intake::Intake;
 use crate::job::Job;
-use crate::model::{PREDICTION, Version};
+use crate::model::{PREDICTION, Scoring, Version};
 
 pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Result<Build> {
     let (table, champion) = (job.store.ledger(&from.value)?, Version::load(job.store, &model.value, None)?);
@@ -19,8 +22,8 @@ pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Res
             .hint("rename it in a step between the two".to_owned())
             .into());
     }
-    let rows = job.store.read(&table.pieces(&[Holding::Table]), &table.columns)?;
-    let (columns, batches) = champion.beside(job, &table.columns, rows, &from.value)?;
+    let scoring = Scoring::new(job, &champion, &table.columns, &from.value)?;
+    let columns = scoring.columns();
     let mut ledger = (*job.ledger()?).clone();
     let origin = |name: &String| (if name == PREDICTION { &model.value } else { &from.value }.clone(), name.clone());
     ledger.notes.lineage =
@@ -28,5 +31,15 @@ pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Res
     ledger.columns = super::declared(job, &columns)?;
     let (drops, mut report) = (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.report());
     report.inputs.insert(model.value.clone(), champion.number);
-    super::whole(job, ledger, &job.stage(), drops, Box::new(batches.into_iter().map(Ok)), job.wanted.clone(), report)
+    let make = |lot: &[Piece]| {
+        let rows = job.store.read(lot, &table.columns)?;
+        let beside = |(batch, predictions): (&RecordBatch, _)| {
+            Ok(RecordBatch::try_new(schema_of(&columns), [batch.columns(), &[predictions]].concat())?)
+        };
+        rows.iter().zip(scoring.predict(&rows)?).map(beside).collect()
+    };
+    let take = |results: &super::Results, intake: &Intake| {
+        results.take_made(intake, &table.pieces(&[Holding::Table]), |piece| piece.segment.rows as usize, make)
+    };
+    super::whole(job, ledger, &job.stage(), drops, take, job.wanted.clone(), report)
 }

@@ -15,5 +15,14 @@ pub(crate) fn build(job: &Job, step: &Step) -> Result<Build> {
     ledger.notes.lineage = program.lineage(job)?;
     let drops = job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?;
     let report = Build { notices: program.cautions(), ..job.report() };
-    super::whole(job, ledger, &job.stage(), drops, program.rows(job, None)?, job.wanted.clone(), report)
+    let rows = program.rows(job, None)?;
+    super::whole(
+        job,
+        ledger,
+        &job.stage(),
+        drops,
+        |results, intake| results.take(intake, None, rows),
+        job.wanted.clone(),
+        report,
+    )
 }

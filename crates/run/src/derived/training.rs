@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch};
 use rayon::prelude::*;
-use tidegate_core::{Column, Duration, Instant, Type, conform, schema_of};
+use tidegate_core::{Column, Duration, Instant, Type, conform};
+use tidegate_overflow::{Held, Holder};
 use tidegate_project::{Asset, Kind, Pick, Problem, TrainingSet};
 use tidegate_store::{Attached, Basis, Build, Holding};
-use tidegate_temporal::{Asks, Join, Own};
+use tidegate_temporal::{Asks, Own};
 
-use crate::features::{Bound, instants, related};
-use crate::intake::{DropRule, is_true, moments};
+use super::extended::Extended;
+use crate::engine::Batches;
+use crate::features::{Bound, Feeding, instants, related};
+use crate::intake::{DropRule, Intake, is_true, moments};
 use crate::job::{Job, column, need, need_time};
 use crate::private::Lineage;
 use crate::{Error, Result, Runner};
@@ -20,7 +23,7 @@ use crate::{Error, Result, Runner};
 #[derive(Clone, Copy)]
 struct Spine<'a> {
     columns: &'a [Column],
-    rows: &'a [RecordBatch],
+    rows: &'a [Held],
     time: &'a Column,
 }
 
@@ -34,10 +37,10 @@ pub(crate) struct Link<'a> {
 pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
     let (table, stage) = (job.store.ledger(&set.from.value)?, job.stage());
     let time = need_time(&table.columns, &set.time, "time", &set.from.value)?;
-    let rows = job.store.read(&table.pieces(&[Holding::Table]), &table.columns)?;
-    let (columns, lineage, batches) = assemble(job, set, Spine { columns: &table.columns, rows: &rows, time })?;
+    let rows = job.hold(&Holder::new(&job.project.memory), &table.pieces(&[Holding::Table]), &table.columns)?;
+    let (lineage, joined) = assemble(job, set, Spine { columns: &table.columns, rows: &rows, time })?;
     let mut ledger = (*job.ledger()?).clone();
-    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &columns)?, lineage);
+    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &joined.columns)?, lineage);
 
     let (mut drops, mut basis) =
         (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.wanted.clone());
@@ -47,12 +50,15 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
         basis.valid =
             Some(basis.valid.map_or(stable.clone(), |valid| valid.start.max(stable.start)..valid.end.min(stable.end)));
     }
-    drop(rows);
     match &set.guideline {
         Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
         None => drop(ledger.attachments.remove(&Attached::Guideline)),
     }
-    super::whole(job, ledger, &stage, drops, Box::new(batches.into_iter().map(Ok)), basis, job.report())
+    let (places, make) =
+        (Vec::from_iter(0..rows.len()), |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect());
+    let take =
+        |results: &super::Results, intake: &Intake| results.take_made(intake, &places, |at| rows[*at].rows(), make);
+    super::whole(job, ledger, &stage, drops, take, basis, job.report())
 }
 
 impl Runner<'_> {
@@ -62,9 +68,9 @@ impl Runner<'_> {
         features: &[String],
         time: &str,
         columns: &[Column],
-        rows: &[RecordBatch],
+        mut rows: Vec<Held>,
         source: &str,
-    ) -> Result<(Vec<Column>, Vec<RecordBatch>)> {
+    ) -> Result<(Vec<Column>, Batches)> {
         let asset = Asset::joining(source, source, time, features, self.project)?;
         let Kind::TrainingSet(set) = &asset.kind else { unreachable!("it was made as one") };
         if let Some(stale) = self
@@ -76,14 +82,14 @@ impl Runner<'_> {
                 .hint("`tidegate run` builds it".to_owned())
                 .into());
         }
-        let spine = Spine { columns, rows, time: need_time(columns, time, "time", source)? };
-        let (columns, _, batches) =
-            assemble(&self.job(&asset, &self.bindings(), &Basis::default(), &[], 0), set, spine)?;
-        Ok((columns, batches))
+        rows.retain(|batch| batch.rows() > 0);
+        let spine = Spine { columns, rows: &rows, time: need_time(columns, time, "time", source)? };
+        let (_, joined) = assemble(&self.job(&asset, &self.bindings(), &Basis::default(), &[], 0), set, spine)?;
+        Ok(joined.into_batches())
     }
 }
 
-fn assemble(job: &Job, set: &TrainingSet, spine: Spine) -> Result<(Vec<Column>, Lineage, Vec<RecordBatch>)> {
+fn assemble(job: &Job, set: &TrainingSet, spine: Spine) -> Result<(Lineage, Extended)> {
     let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
     let mut lineage: Lineage =
         spine.columns.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
@@ -108,26 +114,13 @@ fn assemble(job: &Job, set: &TrainingSet, spine: Spine) -> Result<(Vec<Column>, 
             formula.columns().iter().filter_map(|column| lineage.get(&column.name)).flatten().cloned().collect(),
         );
         columns.push(Column::new(name, formula.kind().clone()));
-        derived.push((name, formula));
+        derived.push(formula);
     }
-    let mut arrays: Vec<Vec<ArrayRef>> = spine.rows.iter().map(|batch| batch.columns().to_vec()).collect();
+    let mut added = Vec::new();
     for (pick, entity, bound) in &joins {
-        arrays
-            .iter_mut()
-            .zip(join(job, set, pick, entity, bound, spine)?)
-            .for_each(|(arrays, values)| arrays.extend(values));
+        added.push((join(job, set, pick, entity, bound, spine)?, bound.values.len()));
     }
-    let finish = |mut arrays: Vec<ArrayRef>| {
-        for (name, formula) in &derived {
-            let so_far = RecordBatch::try_new(schema_of(&columns[..arrays.len()]), arrays.clone())?;
-            arrays.push(
-                formula.evaluate(&so_far).map_err(|error| error.within(format_args!("the derived column `{name}`")))?,
-            );
-        }
-        Ok(RecordBatch::try_new(schema_of(&columns), arrays)?)
-    };
-    let batches = arrays.into_par_iter().map(finish).collect::<Result<_>>()?;
-    Ok((columns, lineage, batches))
+    Ok((lineage, Extended { columns, rows: spine.rows.to_vec(), added, derived }))
 }
 
 fn join(
@@ -137,10 +130,13 @@ fn join(
     entity: &[String],
     bound: &Bound,
     spine: Spine,
-) -> Result<Vec<Vec<ArrayRef>>> {
+) -> Result<Vec<Held>> {
     let (group, Spine { columns: spine, rows, time }) = (&pick.group.value, spine);
     let Link { on, own, key } = Link::new(job, set, pick, entity, bound, spine)?;
-    let asks = |batch: &RecordBatch| {
+    let read: Vec<&str> = on.iter().chain(&key).map(|(ours, _)| *ours).chain([time]).map(|ours| &*ours.name).collect();
+    let holder = Holder::new(&job.project.memory);
+    let asks = |batch: &Held| {
+        let batch = batch.only(&read)?;
         let array = |(ours, theirs): &(&Column, &Column)| {
             let array = &batch[ours.name.as_str()];
             let fitted = conform(array, &theirs.kind, job.project.zone).ok();
@@ -153,12 +149,10 @@ fn join(
             })
         };
         let arrays = |pairs: &[(&Column, &Column)]| pairs.iter().map(array).collect::<Result<_>>();
-        Ok(Asks { entity: arrays(&on)?, time: instants(job, &batch[time.name.as_str()])?, key: arrays(&key)? })
+        let asks = Asks { entity: arrays(&on)?, time: instants(job, &batch[time.name.as_str()])?, key: arrays(&key)? };
+        Ok(holder.hold(asks.to_batch()?)?)
     };
-    let asks = rows.iter().map(asks).collect::<Result<Vec<_>>>()?;
-    let join = Join::new(&bound.group, &asks, own, &bound.revisions()?).map_err(|error| bound.explain(error))?;
-    bound.feed(|events| join.add(events))?;
-    join.finish(&job.cancel).map_err(|error| bound.explain(error))
+    Feeding::new(bound)?.join(rows.par_iter().map(asks).collect::<Result<_>>()?, own)
 }
 
 impl<'a> Link<'a> {
@@ -221,9 +215,10 @@ fn immature(job: &Job, time: &Column, matures: Duration) -> DropRule<'static> {
 }
 
 /// The values of `$as_of` at which exactly the same rows are mature.
-fn same_labels(job: &Job, rows: &[RecordBatch], time: &Column, matures: Duration) -> Result<Range<Instant>> {
+fn same_labels(job: &Job, rows: &[Held], time: &Column, matures: Duration) -> Result<Range<Instant>> {
     let mut stable = Instant(i64::MIN)..Instant(i64::MAX);
     for batch in rows {
+        let batch = batch.only(&[&time.name])?;
         for ripe in
             moments(&batch[time.name.as_str()], job.project.zone)?.iter().flatten().map(|time| Instant(time) + matures)
         {

@@ -8,6 +8,7 @@ use tidegate_core::learning::METRICS;
 use tidegate_core::words::counted;
 use tidegate_core::{Column, Type, schema_of};
 use tidegate_learn::{Sides, Task};
+use tidegate_overflow::{Held, rows_of};
 use tidegate_project::CHAMPION;
 use tidegate_project::sql::Sql;
 
@@ -77,18 +78,24 @@ pub(super) fn hold(
         .method
         .inputs
         .iter()
-        .find(|input| sides.test.iter().any(|batch| batch.column_by_name(&input.name).is_none()))
+        .find(|input| sides.test.iter().any(|batch| batch.schema().column_with_name(&input.name).is_none()))
     {
         return undecided(
             contest,
             &format!("its input `{}` is no longer in the table, so the two cannot be compared", lost.name),
         );
     }
-    let score = |version: &Version, rows: &[RecordBatch]| {
-        Ok::<_, Error>(tidegate_learn::measure(ours, task, rows, &version.predict(job, rows)?)?)
+    let score = |version: &Version, rows: &[Held]| {
+        Ok::<_, Error>(tidegate_learn::measure(
+            ours,
+            task,
+            rows,
+            &|rows| Ok(version.predict(job, rows)?),
+            job.limits(),
+        )?)
     };
-    let scored =
-        tidegate_learn::unseen(&champion.card.settings, &champion.table(job.store)?, &sides.test).map_err(Error::from);
+    let scored = tidegate_learn::unseen(&champion.card.settings, &champion.table(job)?, &sides.test, job.limits())
+        .map_err(Error::from);
     let (theirs, rows) = match scored.and_then(|rows| Ok((score(champion, &rows)?, rows))) {
         Err(error @ (Error::Wrong(_) | Error::Compute { .. } | Error::Unlearnable { .. })) => {
             return undecided(contest, &format!("it cannot score today's rows ({error})"));
@@ -96,7 +103,7 @@ pub(super) fn hold(
         other => other?,
     };
     (contest.rows, contest.champion_metrics, contest.challenger_metrics) =
-        (rows.iter().map(|batch| batch.num_rows() as u64).sum(), theirs, score(challenger, &rows)?);
+        (rows_of(&rows) as u64, theirs, score(challenger, &rows)?);
     let metric = leading(task);
     let Some((new, old)) =
         contest.challenger_metrics.get(metric).zip(contest.champion_metrics.get(metric)).map(|(new, old)| (*new, *old))

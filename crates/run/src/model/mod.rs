@@ -4,6 +4,7 @@ mod assembly;
 mod contest;
 mod definition;
 pub(crate) mod registry;
+mod scoring;
 mod version;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use tidegate_core::settings::{Split, SplitBy};
 use tidegate_core::words::quoted;
 use tidegate_core::{Column, Digest, Moments};
 use tidegate_learn::{Recipe, Sides};
+use tidegate_overflow::rows_of;
 use tidegate_project::sql::Sql;
 use tidegate_project::{Kind, Model, Problem, Test};
 use tidegate_store::{Attached, Build, Checked, Head, Ledger};
@@ -19,6 +21,7 @@ use tidegate_store::{Attached, Build, Checked, Head, Ledger};
 pub(crate) use self::assembly::{Assembly, Lookup};
 pub use self::contest::Contest;
 pub(crate) use self::definition::{Definition, as_built, retired};
+pub(crate) use self::scoring::Scoring;
 pub use self::version::{Card, Metrics};
 use self::version::{Fitted, Guideline, Method, Snapshot};
 pub(crate) use self::version::{PREDICTION, Version, widened};
@@ -121,10 +124,8 @@ fn train(
     champion: Option<&Version>,
     report: &mut Build,
 ) -> Result<(Version, Sides)> {
-    let rows =
-        version::read(job.store, table, &recipe, &Vec::from_iter(champion.map(|champion| &champion.card.settings)))?;
-    let sides = tidegate_learn::split(&recipe, &rows)?;
-    drop(rows);
+    let rows = version::read(job, table, &recipe, &Vec::from_iter(champion.map(|champion| &champion.card.settings)))?;
+    let sides = tidegate_learn::split(&recipe, rows, job.limits())?;
     let inputs = need_all(&table.columns, &recipe.inputs, "inputs", &model.from.value)?;
     let assembly = Assembly::of(job, job.project.asset(&model.from.value)?, &inputs)?;
     let typical = tidegate_learn::typical(&recipe, &sides, drift::TYPICAL_ROWS)?;
@@ -147,7 +148,6 @@ fn train(
         (name.clone(), moments)
     };
     let moments: Vec<(String, Moments)> = by_seed[0].keys().map(moments).collect();
-    let count = |batches: &[arrow::array::RecordBatch]| batches.iter().map(|batch| batch.num_rows() as u64).sum();
     let (root, git_commit) = (&job.project.root, git::commit(&job.project.root));
     let used = recipe.inputs.iter().chain([&recipe.label]).map(|name| (model.from.value.clone(), name.clone()));
     let card = Card {
@@ -160,8 +160,8 @@ fn train(
             .iter()
             .filter_map(|(name, moments)| Some((name.clone(), moments.variance(1)?.sqrt())))
             .collect(),
-        train_rows: count(&sides.train),
-        test_rows: count(&sides.test),
+        train_rows: rows_of(&sides.train) as u64,
+        test_rows: rows_of(&sides.test) as u64,
         data: snapshots(job, model)?,
         made_from: lineage::ancestry(job.store, used)?
             .iter()
@@ -193,12 +193,8 @@ fn train(
 fn fit_all(job: &Job, method: &Method, recipe: &Recipe, sides: &Sides) -> Result<(Fitted, Vec<Metrics>)> {
     let fit = |seed: u64| {
         let fitted = method.fit(job, recipe, sides, seed)?;
-        let metrics = tidegate_learn::measure(
-            recipe,
-            sides.task,
-            &sides.test,
-            &method.predict(job, &fitted, sides.task, &sides.test)?,
-        )?;
+        let predict = |rows: &[_]| Ok(method.predict(job, &fitted, sides.task, rows)?);
+        let metrics = tidegate_learn::measure(recipe, sides.task, &sides.test, &predict, job.limits())?;
         Ok::<_, Error>((fitted, metrics))
     };
     let (shipped, first) = fit(recipe.seeds[0])?;

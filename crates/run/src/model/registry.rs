@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use serde::Serialize;
 use tidegate_core::{Column, Digest, Instant};
+use tidegate_overflow::{Held, lots};
 use tidegate_project::sql::{Expression, TableName};
 use tidegate_project::{Asset, Kind, Line, Problem};
 use tidegate_store::{Attached, Decision, Holding, Ledger, Moment, Record, Review, Store};
 
 use super::contest::leading;
+use super::scoring::LOT_BYTES;
 use super::version::{Card, Method, Metrics, Version};
 use super::{crown, fit_all};
+use crate::engine::Batches;
 use crate::intake::{filter, is_true};
 use crate::job::Job;
 use crate::private::private_columns;
@@ -197,7 +200,7 @@ impl Runner<'_> {
     pub fn reproduce(&self, model: &ModelName) -> Result<Reproduced> {
         self.with_version(model, |job, version| {
             let (card, method) = (&version.card, &version.method);
-            let sides = tidegate_learn::split(&card.settings, &version.table(job.store)?)?;
+            let sides = version.sides(job)?;
             let (fitted, by_seed) = fit_all(
                 job,
                 method,
@@ -207,13 +210,12 @@ impl Runner<'_> {
             let (recorded, reproduced, metric) = (card.by_seed[0].clone(), by_seed[0].clone(), leading(card.task));
             // Two pickles of one model can differ, so a Python model is held to the bits of its predictions.
             let bits = |fitted| {
-                Ok::<_, Error>(
-                    method
-                        .predict(job, fitted, card.task, &sides.test)?
-                        .iter()
-                        .map(|value| value.to_bits())
-                        .collect::<Vec<_>>(),
-                )
+                let of_lot = |lot: &[Held]| {
+                    let rows = lot.iter().map(Held::read).collect::<Result<Vec<_>, _>>()?;
+                    let predictions = method.predict(job, fitted, card.task, &rows)?;
+                    Ok(Digest::of(&Vec::from_iter(predictions.into_iter().map(f64::to_bits))))
+                };
+                lots(&sides.test, LOT_BYTES, Held::bytes).into_iter().map(of_lot).collect::<Result<Vec<_>>>()
             };
             let is_identical = if method.script.is_some() {
                 recorded == reproduced && bits(&fitted)? == bits(&version.fitted)?
@@ -257,7 +259,7 @@ impl Runner<'_> {
         let version = logged.as_ref().map_or(model.version, |(header, _)| Some(header.version));
         self.with_version(&ModelName { version, ..model.clone() }, |job, version| {
             let (card, inputs) = (&version.card, &version.method.inputs);
-            let sides = tidegate_learn::split(&card.settings, &version.table(job.store)?)?;
+            let sides = version.sides(job)?;
             let predict = |rows: &[RecordBatch]| Ok(version.predict(job, rows)?);
             let mut explained = Explained {
                 name: job.asset.name.clone(),
@@ -278,7 +280,7 @@ impl Runner<'_> {
                     (table, row, Default::default())
                 }
                 _ => {
-                    let importance = Some(tidegate_learn::importance(&card.settings, &sides, &predict)?);
+                    let importance = Some(tidegate_learn::importance(&card.settings, &sides, &predict, job.limits())?);
                     return Ok(Explained { importance, ..explained });
                 }
             };
@@ -317,10 +319,12 @@ impl Runner<'_> {
         &self,
         model: &ModelName,
         columns: &[Column],
-        rows: Vec<RecordBatch>,
+        rows: Vec<Held>,
         source: &str,
-    ) -> Result<(Vec<Column>, Vec<RecordBatch>)> {
-        self.with_version(model, |job, version| version.beside(job, columns, rows, source))
+    ) -> Result<(Vec<Column>, Batches)> {
+        self.with_version(model, |job, version| {
+            Ok(super::Scoring::new(job, version, columns, source)?.beside(rows)?.into_batches())
+        })
     }
 
     pub(crate) fn with_version<T>(

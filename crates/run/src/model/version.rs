@@ -5,12 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Float64Array, RecordBatch};
+use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::settings::SplitBy;
 use tidegate_core::{Cancel, Column, Digest, Type, schema_of};
 use tidegate_learn::{Recipe, Sides, Task};
+use tidegate_overflow::{Held, Holder, bytes_of, demand};
 use tidegate_profile::Baseline;
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
@@ -18,7 +19,7 @@ use tidegate_python::{Frame, Script, Workers};
 use tidegate_store::{Attached, Holding, Moment, Store, select};
 
 use super::assembly::Assembly;
-use crate::job::{Job, need};
+use crate::job::Job;
 use crate::{Error, Result, python, tables};
 
 pub(crate) const PREDICTION: &str = "prediction";
@@ -132,64 +133,31 @@ impl Version {
     }
 
     /// The rows that it was split, trained and tested on.
-    pub fn table(&self, store: &Store) -> Result<Vec<RecordBatch>> {
+    pub fn table(&self, job: &Job) -> Result<Vec<Held>> {
         let Snapshot { asset, version, .. } = &self.card.data[0];
         let (_, ledger) =
-            tables::find(store, &TableName { version: Some(*version), ..TableName::published(asset) }, None)?;
-        read(store, &ledger, &self.card.settings, &[])
+            tables::find(job.store, &TableName { version: Some(*version), ..TableName::published(asset) }, None)?;
+        read(job, &ledger, &self.card.settings, &[])
+    }
+
+    pub fn sides(&self, job: &Job) -> Result<Sides> {
+        Ok(tidegate_learn::split(&self.card.settings, self.table(job)?, job.limits())?)
     }
 
     /// `rows` have its inputs by name, in any types that hold their values.
     pub fn predict(&self, job: &Job, rows: &[RecordBatch]) -> Result<Vec<f64>> {
         self.method.predict(job, &self.fitted, self.card.task, rows)
     }
-
-    /// The rows of `table` with a `prediction` column added.
-    pub fn beside(
-        &self,
-        job: &Job,
-        columns: &[Column],
-        rows: Vec<RecordBatch>,
-        table: &str,
-    ) -> Result<(Vec<Column>, Vec<RecordBatch>)> {
-        let found = self
-            .method
-            .inputs
-            .iter()
-            .map(|input| need(columns, &input.name, "inputs", table))
-            .collect::<Result<Vec<_>>>()?;
-        let named: Vec<Column> = found
-            .iter()
-            .zip(&self.method.inputs)
-            .map(|(found, input)| Column::new(&input.name, found.kind.clone()))
-            .collect();
-        let inputs = |batch: &RecordBatch| {
-            RecordBatch::try_new(
-                schema_of(&named),
-                found.iter().map(|column| batch[column.name.as_str()].clone()).collect(),
-            )
-        };
-        let predictions =
-            Float64Array::from(self.predict(job, &rows.iter().map(inputs).collect::<Result<Vec<_>, _>>()?)?);
-        let (columns, mut start) = ([columns, &[Column::new(PREDICTION, Type::Float)]].concat(), 0);
-        let add = |batch: RecordBatch| {
-            start += batch.num_rows();
-            RecordBatch::try_new(
-                schema_of(&columns),
-                [batch.columns(), &[Arc::new(predictions.slice(start - batch.num_rows(), batch.num_rows()))]].concat(),
-            )
-        };
-        let batches = rows.into_iter().map(add).collect::<Result<_, _>>()?;
-        Ok((columns, batches))
-    }
 }
 
 impl Method {
     pub fn fit(&self, job: &Job, recipe: &Recipe, sides: &Sides, seed: u64) -> Result<Fitted> {
         let Some(script) = &self.script else {
-            return Ok(Fitted::BuiltIn(tidegate_learn::fit(recipe, sides, seed, &job.cancel)?));
+            return Ok(Fitted::BuiltIn(tidegate_learn::fit(recipe, sides, seed, job.limits())?));
         };
-        let batches = tidegate_learn::train_rows(recipe, sides, seed)?;
+        let rows = tidegate_learn::train_rows(recipe, sides, seed, job.limits())?;
+        let _room = demand(&job.project.memory, "for a Python model, the train rows", bytes_of(&rows))?;
+        let batches = rows.into_iter().map(|batch| batch.read()).collect::<Result<Vec<_>, _>>()?;
         let train = Frame {
             schema: batches
                 .first()
@@ -262,12 +230,7 @@ pub(crate) fn widened(inputs: &[Column], rows: &[RecordBatch]) -> Vec<Column> {
 }
 
 /// The columns of a table that the recipe needs, and `also`, in one batch at least.
-pub(super) fn read(
-    store: &Store,
-    table: &tidegate_store::Ledger,
-    recipe: &Recipe,
-    also: &[&Recipe],
-) -> Result<Vec<RecordBatch>> {
+pub(super) fn read(job: &Job, table: &tidegate_store::Ledger, recipe: &Recipe, also: &[&Recipe]) -> Result<Vec<Held>> {
     let reads = |recipe: &Recipe, name: &String| {
         let splits = match &recipe.split.by {
             SplitBy::Key => recipe.key.is_empty(),
@@ -286,7 +249,7 @@ pub(super) fn read(
         .filter(|column| also.iter().chain([&recipe]).any(|recipe| reads(recipe, &column.name)))
         .cloned()
         .collect();
-    let mut batches = store.read(&table.pieces(&[Holding::Table]), &columns)?;
-    batches.extend(batches.is_empty().then(|| RecordBatch::new_empty(schema_of(&columns))));
+    let mut batches = job.hold(&Holder::new(&job.project.memory), &table.pieces(&[Holding::Table]), &columns)?;
+    batches.extend(batches.is_empty().then(|| RecordBatch::new_empty(schema_of(&columns)).into()));
     Ok(batches)
 }

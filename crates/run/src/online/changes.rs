@@ -5,16 +5,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
 use foldhash::{HashMap, HashSet};
 use tidegate_core::{Column, Digest, Instant};
-use tidegate_online::{Differences, Item, Sieve, Update};
+use tidegate_online::{Differences, Item, Revision, Sieve, Update};
+use tidegate_overflow::Sorter;
 use tidegate_profile::fingerprint::row_hashes;
 use tidegate_store::upsert::with_origin;
-use tidegate_store::{DataFile, Holding, Ledger, ORIGIN, Piece};
+use tidegate_store::{DataFile, Holding, Ledger, ORIGIN, Piece, totals};
 use tidegate_temporal::EventRows;
 
 use super::Group;
@@ -26,11 +29,15 @@ pub(super) type Files = BTreeMap<String, Arc<DataFile>>;
 
 pub(super) const ALL_ROWS: [Holding; 3] = [Holding::Table, Holding::Deleted, Holding::Superseded];
 
+/// What comparing rows that have gone with those that have come may take for each.
+const COMPARED_BYTES: usize = 128;
+
 pub(super) enum Change {
-    Add(Vec<Item>),
+    Add(Sorter<Item>),
     /// These owners' events, in place of those that they have.
-    Replace(HashSet<Item>, Vec<Item>),
-    Revise(Revised),
+    Replace(HashSet<Item>, Sorter<Item>),
+    /// Rows, and signs that the table is live.
+    Revise(Sorter<Revision>, Sorter<Item>),
 }
 
 /// A group, and the table that it is filled from.
@@ -41,13 +48,19 @@ pub(super) struct Filling<'a> {
     pub horizon: Instant,
 }
 
+impl From<Revised> for Change {
+    fn from((rows, signs): Revised) -> Self {
+        Self::Revise(rows.into(), signs.into())
+    }
+}
+
 impl Change {
     pub fn apply(self, group: &Group, update: Update, note: Option<Vec<u8>>) -> tidegate_online::Result<()> {
         let shape = &group.lookups.shape;
         let update = match self {
             Self::Add(items) => update.add(shape, items),
             Self::Replace(owners, items) => update.replace(shape, owners, items),
-            Self::Revise((rows, signs)) => update.revise(shape, rows, signs),
+            Self::Revise(rows, signs) => update.revise(shape, rows, signs),
         };
         update?.finish(note).map(|header| group.lookups.has_seen(&header))
     }
@@ -60,7 +73,8 @@ impl Filling<'_> {
         files.map(|(path, file)| (path.clone(), file.clone())).collect()
     }
 
-    /// None if the store has to be filled anew: `gc` has taken a file, or an upserted source has lost rows.
+    /// None if the store has to be filled anew: `gc` has taken a file, an upserted source has lost rows, or more
+    /// rows have been rewritten than there is room to compare.
     pub fn since(&self, before: &Files) -> Result<Option<Change>> {
         let only_in = |one: &Files, other: &Files| {
             let files = one.iter().filter(|(path, file)| other.get(*path) != Some(*file));
@@ -74,6 +88,12 @@ impl Filling<'_> {
             }
         }
         let gone = gone.pieces(&ALL_ROWS);
+        let compared =
+            totals(gone.iter().chain(come.iter().filter(|_| !gone.is_empty() && self.group.route.is_none()))).0;
+        let mut room = self.runner.project.memory.nothing();
+        if !tidegate_overflow::stretch(&mut room, &self.runner.project.memory, compared as usize * COMPARED_BYTES) {
+            return Ok(None);
+        }
         match &self.group.route {
             Some(route) => self.revisions(route, &gone, &come),
             None if gone.is_empty() => Ok(Some(Change::Add(self.events(&come, None)?))),
@@ -96,16 +116,18 @@ impl Filling<'_> {
     }
 
     /// The events of these rows that can still count, for `only` these owners or for all.
-    fn events(&self, pieces: &[Piece], only: Option<&HashSet<Item>>) -> Result<Vec<Item>> {
-        let (reader, sieve) = (&self.group.reader, Sieve::new(&self.group.lookups.shape, self.horizon, only));
+    fn events(&self, pieces: &[Piece], only: Option<&HashSet<Item>>) -> Result<Sorter<Item>> {
+        let (reader, memory) = (&self.group.reader, &self.runner.project.memory);
+        let (sieve, items) = (Sieve::new(&self.group.lookups.shape, self.horizon, only, memory), Sorter::new(memory));
         if sieve.takes_notes() {
             let note = |_: &Piece, batch| {
                 EventRows::new(&reader.places(&batch)?).map(|rows| sieve.note(&rows)).map_err(Into::into)
             };
             self.scan(pieces, &reader.placing(), note)?.for_each(drop);
         }
-        let pass = |_: &Piece, batch| Ok(sieve.pass(&EventRows::new(&reader.events(&batch)?)?));
-        Ok(self.scan(pieces, &reader.columns(), pass)?.flatten().collect())
+        let pass = |_: &Piece, batch| Ok(items.add(sieve.pass(&EventRows::new(&reader.events(&batch)?)?))?);
+        self.scan(pieces, &reader.columns(), pass)?.for_each(drop);
+        Ok(items)
     }
 
     /// Only an entity's latest rows are stored, so when one has gone, the table is asked for the entity's others.
@@ -133,6 +155,9 @@ impl Filling<'_> {
             Ok(hashes.into_iter().zip(batch[ORIGIN].as_primitive::<Int64Type>().values().iter().copied()).collect())
         };
         let had: HashSet<(Digest, i64)> = self.scan(gone, &columns, |_, batch| marks(&batch))?.flatten().collect();
+        // A row may give way to an identical one from elsewhere. Any other loss cannot be merged.
+        let is_kept: HashMap<Digest, AtomicBool> = had.iter().map(|(hash, _)| (*hash, false.into())).collect();
+        let (revisions, signs) = (Sorter::new(&self.runner.project.memory), Sorter::new(&self.runner.project.memory));
         let read = |piece: &Piece, batch: RecordBatch| {
             let marks = if had.is_empty() { vec![] } else { marks(&batch)? };
             // No step sees a row that has lost, so it need not be one that the step can compute.
@@ -140,16 +165,12 @@ impl Filling<'_> {
             let is_new = |row: usize| is_seen && marks.get(row).is_none_or(|mark| !had.contains(mark));
             let rows = Kept::all(&batch).only(BooleanBuffer::collect_bool(batch.num_rows(), is_new))?;
             let events = (&group.reader, &group.lookups.shape);
-            Ok((route.revisions(events, &rows, Arrival::Stored(&deliveries), self.horizon)?, marks))
+            marks.iter().filter_map(|(hash, _)| is_kept.get(hash)).for_each(|is_kept| is_kept.store(true, Relaxed));
+            let (more_revisions, more_signs) =
+                route.revisions(events, &rows, Arrival::Stored(&deliveries), self.horizon)?;
+            Ok(revisions.add(more_revisions).and_then(|()| signs.add(more_signs))?)
         };
-        // A row may give way to an identical one from elsewhere. Any other loss cannot be merged.
-        let mut is_kept: HashMap<Digest, bool> = had.iter().map(|(hash, _)| (*hash, false)).collect();
-        let (mut rows, mut signs) = Revised::default();
-        for ((more_rows, more_signs), marks) in self.scan(come, &columns, read)? {
-            rows.extend(more_rows);
-            signs.extend(more_signs);
-            marks.iter().for_each(|(hash, _)| is_kept.get_mut(hash).into_iter().for_each(|is_kept| *is_kept = true));
-        }
-        Ok(is_kept.values().all(|is_kept| *is_kept).then_some(Change::Revise((rows, signs))))
+        self.scan(come, &columns, read)?.for_each(drop);
+        Ok(is_kept.into_values().all(AtomicBool::into_inner).then_some(Change::Revise(revisions, signs)))
     }
 }

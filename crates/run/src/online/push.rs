@@ -145,7 +145,7 @@ impl Source {
             };
             let (revisions, signs) = revisions(&self.inlet, group, route, &records, before.horizon);
             let update = Update::change(&*group.lookups.store, before, Header { pushed: rows.end, ..before });
-            Change::Revise((revisions, signs)).apply(group, update, None)?;
+            Change::from((revisions, signs)).apply(group, update, None)?;
         }
         Ok(())
     }

@@ -263,11 +263,11 @@ impl Wanted<'_> {
             horizon,
             ..Header::default()
         };
-        let with_pushes = |mut change: Change, since: u64| -> Result<Change> {
-            if let (Change::Revise((rows, signs)), Some(route)) = (&mut change, &group.route) {
+        let with_pushes = |change: Change, since: u64| -> Result<Change> {
+            if let (Change::Revise(rows, signs), Some(route)) = (&change, &group.route) {
                 let (more_rows, more_signs) = replay(runner, &group, route, since, horizon)?;
-                rows.extend(more_rows);
-                signs.extend(more_signs);
+                rows.add(more_rows)?;
+                signs.add(more_signs)?;
             }
             Ok(change)
         };
@@ -275,7 +275,7 @@ impl Wanted<'_> {
         if let Some(before) = before.filter(|before| is_held || before.tables == tables) {
             let after = Header { tables: before.tables, serial: before.serial, ..after };
             if after != before {
-                let change = with_pushes(Change::Revise(Default::default()), before.pushed)?;
+                let change = with_pushes(Change::from((vec![], vec![])), before.pushed)?;
                 change.apply(&group, Update::change(online, before, after), None)?;
             }
             return Ok(group);

@@ -1,22 +1,24 @@
 //! `features verify`: asks the online store and the offline join the same questions, and compares the answers.
 //!
 //! The offline side is what a training set uses, on the published table. If pushed rows wait, the table's own upsert
-//! first merges them with it in memory, as the next run will.
+//! first merges them in memory with the rows of their keys, as the next run will.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::compute::{filter_record_batch, take};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tidegate_core::words::excerpt;
 use tidegate_core::{Column, Digest, Instant, schema_of};
+use tidegate_profile::fingerprint::key_hashes;
 use tidegate_store::upsert::{Incoming, Rule, origin, with_origin};
 use tidegate_store::{Basis, Holding, Lot, Piece, select};
 use tidegate_temporal::cell::Encoder;
-use tidegate_temporal::{Asks, Cell, EventRows, Events, Join, Own};
+use tidegate_temporal::{Asks, Cell, EventRows, Events, Joining, Own};
 
 use super::changes::ALL_ROWS;
 use super::inlet::{Inlet, Kept};
@@ -25,7 +27,7 @@ use super::replay::unseen;
 use super::route::Route;
 use super::sync::{Wanted, groups};
 use super::{Ask, Features, Group, LOCK, lock};
-use crate::features::Bound;
+use crate::features::{Bound, Feeding};
 use crate::intake::numbered;
 use crate::private::private_columns;
 use crate::records::last_as_of;
@@ -112,18 +114,30 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
 
     let mut table = None;
     if let Some(route) = group.route.as_ref().filter(|_| !pushes.is_empty()) {
-        let (pieces, ranks) = upserted(runner, route, &pushes)?;
-        let (winners, past): (Vec<_>, Vec<_>) = pieces.into_iter().partition(|piece| piece.holds == Holding::Table);
-        (bound, table) = (if route.has_steps() { bound } else { bound.with_past(past, ranks) }, Some((route, winners)));
+        let keys: HashSet<Digest> = pushes.iter().flat_map(|(_, batch)| keys_of(route, batch)).collect();
+        let ledger = store.ledger(&route.source)?;
+        let (merged, ranks) = upserted(runner, route, &pushes, &keys)?;
+        let (mut winners, mut past): (Vec<_>, Vec<_>) =
+            merged.into_iter().partition(|piece| piece.holds == Holding::Table);
+        winners.extend(ledger.pieces(&[Holding::Table]));
+        past.extend(ledger.pieces(&[Holding::Deleted, Holding::Superseded]));
+        bound = if route.has_steps() { bound } else { bound.with_past(past, ranks) };
+        table = Some((route, winners, keys));
     }
-    let join = Join::new(&bound.group, std::slice::from_ref(&columns), Own::Unrelated, &bound.revisions()?)?;
-    match table {
-        None => bound.feed(|events| join.add(events))?,
-        Some((route, winners)) => drop(store.scan(&winners, &route.columns, |_, batch| {
-            Ok::<_, Error>(join.add(&bound.reader.events(&route.through(Kept::all(&batch), false)?.batch)?)?)
-        })?),
-    }
-    let offline = join.finish(&runner.cancel).map_err(|error| bound.explain(error))?.concat();
+    let feeding = match table {
+        None => Feeding::new(&bound)?,
+        Some((route, pieces, keys)) => {
+            let reader = &bound.reader;
+            let events = move |piece: &Piece, batch: RecordBatch| {
+                let batch = if piece.in_memory().is_some() { batch } else { having(route, &batch, &keys, false)? };
+                reader.events(&route.through(Kept::all(&batch), false)?.batch)
+            };
+            Feeding { bound: &bound, pieces, columns: route.columns.clone(), events: Box::new(events) }
+        }
+    };
+    let asked = Vec::from_iter((!asks.is_empty()).then_some(columns.to_batch()?.into()));
+    let offline = feeding.join(asked, Own::Unrelated)?.pop().map(|values| values.read()).transpose()?;
+    let offline = offline.as_ref().map(Joining::values).unwrap_or_default();
     let verified = Verified { group: name, keys: chosen.len(), is_sample, rows: asks.len(), ..Verified::default() };
     differences(runner, wanted, group, &columns, (&online, &offline), verified).map(Some)
 }
@@ -194,12 +208,28 @@ fn questions(group: &Group, chosen: &[Chosen], as_of: Instant, now: Instant) -> 
     Ok((asks, Asks { entity, time: Arc::new(time), key: vec![] }))
 }
 
-/// All the source's rows as the next run will hold them, and the ranks of their deliveries.
-fn upserted(runner: &Runner, route: &Route, pushes: &[Record]) -> Result<(Vec<Piece>, Vec<u32>)> {
+fn keys_of(route: &Route, batch: &RecordBatch) -> Vec<Digest> {
+    key_hashes(&Vec::from_iter(route.rule.key.iter().map(|name| batch[name.as_str()].clone())))
+}
+
+/// The source's rows whose key is among `keys`, or else the others.
+fn having(route: &Route, batch: &RecordBatch, keys: &HashSet<Digest>, wanted: bool) -> Result<RecordBatch> {
+    let marks: Vec<bool> = keys_of(route, batch).iter().map(|key| keys.contains(key) == wanted).collect();
+    Ok(filter_record_batch(batch, &BooleanArray::from(marks))?)
+}
+
+/// What the next run will make of the pushed rows and the winners of their `keys`, and the ranks of their deliveries.
+fn upserted(
+    runner: &Runner,
+    route: &Route,
+    pushes: &[Record],
+    keys: &HashSet<Digest>,
+) -> Result<(Vec<Piece>, Vec<u32>)> {
     let (ledger, columns) = (runner.store.ledger(&route.source)?, with_origin(&route.columns));
     let mut ranks = ledger.ranks();
-    let (mut batches, last): (Vec<RecordBatch>, _) =
-        (runner.store.read(&ledger.pieces(&ALL_ROWS), &columns)?, ranks.len() as u32);
+    let winners = ledger.pieces(&[Holding::Table, Holding::Deleted]);
+    let contested = runner.store.scan(&winners, &columns, |_, batch| having(route, &batch, keys, true))?;
+    let (mut batches, last) = (contested.concat(), ranks.len() as u32);
     ranks.push(last);
     for (rows, batch) in pushes {
         batches.extend(numbered(vec![batch.clone()], &schema_of(&columns), origin(last, rows.start))?);

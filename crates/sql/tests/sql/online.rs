@@ -174,10 +174,18 @@ impl World {
             // No pushed row reaches `top` before a run.
             let site = if table == "top" { &self.site } else { &ahead };
             let join = |runner: &tidegate_run::Runner| {
-                runner.join_features(&[name.to_owned()], "at", &columns, &spine, "asks")
+                runner.join_features(
+                    &[name.to_owned()],
+                    "at",
+                    &columns,
+                    spine.iter().cloned().map(Into::into).collect(),
+                    "asks",
+                )
             };
-            let (offline, group) =
-                (site.runner(&site.store(), join).unwrap().1.remove(0), self.features.group(name).unwrap());
+            let (offline, group) = (
+                site.runner(&site.store(), join).unwrap().1.next().unwrap().unwrap(),
+                self.features.group(name).unwrap(),
+            );
             for (place, value) in group.values.iter().enumerate() {
                 let online: Vec<_> =
                     group.look_up(&[place], &asks).unwrap().into_iter().map(|answer| answer.value).collect();

@@ -33,8 +33,8 @@ fn events(times: &[i64], input: ArrayRef) -> Events {
 
 fn join(values: &[Value], events: &Events, asked: &[i64]) -> Result<Vec<ArrayRef>, Error> {
     let group = group(Type::of(events.inputs[0].data_type()).unwrap(), values);
-    let join = Join::new(&group, &[asks(asked)], Own::Unrelated, &[])?;
-    join.add(events)?;
+    let join = Join::new(&group, &[asks(asked)], Own::Unrelated)?;
+    join.add(events, None)?;
     Ok(join.finish(&Cancel::default())?.remove(0))
 }
 
@@ -136,9 +136,9 @@ fn a_batch_of_the_wrong_shape_is_refused() {
 
 #[test]
 fn an_empty_spine_gives_nothing_and_an_interrupt_stops_the_work() {
-    let start = || Join::new(&group(Type::Int, &[LATEST, over(Aggregate::Max, 1)]), &[], Own::Key, &[]).unwrap();
+    let start = || Join::new(&group(Type::Int, &[LATEST, over(Aggregate::Max, 1)]), &[], Own::Key).unwrap();
     let (join, cancel) = (start(), Cancel::default());
-    join.add(&events_at(1)).unwrap();
+    join.add(&events_at(1), None).unwrap();
     assert!(join.finish(&cancel).unwrap().is_empty());
     cancel.interrupt();
     assert!(matches!(start().finish(&cancel), Err(Error::Cancelled(_))));

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use arrow::array::new_empty_array;
 use arrow::array::*;
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Int64Type};
 use rand::prelude::*;
 use rayon::prelude::*;
+use std::env::temp_dir;
 use tidegate_core::{Cancel, Type};
-use tidegate_temporal::{Asks, Events, Group, Join, Own, Revisions};
+use tidegate_core::{Memory, Size};
+use tidegate_overflow::Held;
+use tidegate_temporal::{Asks, Events, Group, History, Joining, Own, Revisions};
 
 /// One delivered row. Its `number` is the input of every type but float.
 #[derive(Clone, Copy, Debug, Default)]
@@ -119,9 +123,18 @@ impl Table {
         };
         let asks: Vec<Asks> = batches(asks, random).into_iter().map(batch).collect();
         let (events, revisions) = self.delivered(random);
-        let join = Join::new(group, &asks, own, &revisions).unwrap();
-        events.par_iter().for_each(|events| join.add(events).unwrap());
-        let found = join.finish(&Cancel::default()).unwrap();
+        let history = History::new(&revisions).unwrap();
+        events.par_iter().for_each(|events| history.add(events).unwrap());
+        let past = revisions.iter().zip(history.stands_to()).map(|(past, until)| past.events.to_batch(Some(until)));
+        let events = events.iter().map(|events| events.to_batch(None)).chain(past);
+        let events: Vec<Held> = events.map(|batch| batch.unwrap().into()).collect();
+        let asks = asks.iter().filter(|asks| !asks.time.is_empty()).map(|asks| asks.to_batch().unwrap().into());
+        // The least of these has room for only a few asks, so it cuts by entity and then by time.
+        let limit = [2_000, 20_000, 1 << 30][random.random_range(0..3)];
+        let (joining, memory) = (Joining { group: group.clone(), own }, Memory::new(Some(Size(limit)), temp_dir()));
+        let found = joining.join(asks.collect(), &events, &memory, &Cancel::default()).unwrap();
+        let mut found: Vec<_> = found.iter().map(|batch| Joining::values(&batch.read().unwrap())).collect();
+        found.push(group.types().unwrap().iter().map(|kind| new_empty_array(&kind.arrow())).collect());
         let whole = |value: usize| concat(&found.iter().map(|batch| batch[value].as_ref()).collect::<Vec<_>>());
         (0..group.values.len()).map(|value| whole(value).unwrap()).collect()
     }

@@ -1,24 +1,24 @@
 //! Feature groups: a definition bound to its table, and the rows that it feeds to the kernels.
 
+mod feeding;
+
 use std::collections::BTreeSet;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::concat_batches;
+use arrow::array::{ArrayRef, RecordBatch};
 use itertools::Itertools;
 use tidegate_core::words::counted;
 use tidegate_core::{Column, Digest, Type, Zone, conform, schema_of};
 use tidegate_project::{Asset, Feature, FeatureGroup, Kind, Project};
-use tidegate_store::upsert::with_origin;
 use tidegate_store::{Attached, Build, Checked, Content, Head, Holding, Piece};
-use tidegate_temporal::{Backdated, Events, Group, Revisions, Value};
+use tidegate_temporal::{Events, Group, Value};
 
+pub(crate) use self::feeding::Feeding;
 use crate::engine::Formula;
 use crate::gate::{Gate, Inspector, refusal, verdict};
 use crate::job::{Job, need_all, need_time};
 use crate::model::Definition;
 use crate::private::{CHOSEN_BY, Lineage, private_columns};
 use crate::publish::publish_other;
-use crate::source::upsert_rule;
 use crate::{Error, Result};
 
 /// Some of a group's values, compiled for its table.
@@ -141,48 +141,12 @@ impl<'a> Bound<'a> {
             Kernel::Overflow { value, .. } => {
                 Error::Compute { summary: format!("`{}`: {error}", self.values[value].name), detail: None }
             }
+            Kernel::Source(cause) => cause.downcast().map_or_else(Error::compute, |error| *error),
+            Kernel::Overflowing(error) => {
+                Error::from(error).within(format_args!("the join with `{}`", self.table.name))
+            }
             other => Error::compute(other),
         }
-    }
-
-    /// Hands the table's rows to `add`, from many threads.
-    pub fn feed(&self, add: impl Fn(&Events) -> Result<(), tidegate_temporal::Error> + Sync) -> Result<()> {
-        let pieces = self.job.store.ledger(&self.table.name)?.pieces(&[Holding::Table]);
-        self.job.store.scan(&pieces, &self.reader.columns(), |_, batch| {
-            self.job.cancel.check()?;
-            add(&self.reader.events(&batch)?).map_err(|error| self.explain(error))
-        })?;
-        Ok(())
-    }
-
-    pub fn revisions(&self) -> Result<Vec<Revisions>> {
-        let Some(upsert) = self.table.loading.upsert.as_ref().filter(|_| !self.past.is_empty()) else {
-            return Ok(vec![]);
-        };
-        let ledger = self.job.store.ledger(&self.table.name)?;
-        let (rule, deletes) = upsert_rule(self.job, upsert, &ledger.columns, self.ranks.clone())?;
-        let (used, deciding) = (self.reader.columns(), deletes.iter().flat_map(|deletes| deletes.0.columns()));
-        let is_needed = |column: &&Column| {
-            used.contains(column)
-                || rule.order_by.contains(&column.name)
-                || deciding.clone().any(|other| other == *column)
-        };
-        let columns = with_origin(&ledger.columns.iter().filter(is_needed).cloned().collect::<Vec<_>>());
-        let rows = concat_batches(&schema_of(&columns), &self.job.store.read(&self.past, &columns)?)?;
-        let standings = rule.standings(&rows)?;
-        let mut order: Vec<usize> = (0..rows.num_rows()).collect();
-        rayon::slice::ParallelSliceMut::par_sort_unstable_by_key(&mut order[..], |row| standings.of(*row));
-        let mut precedence = vec![0; order.len()];
-        order.into_iter().zip(0..).for_each(|(row, rank)| precedence[row] = rank);
-        let deleted = match &deletes {
-            Some(deletes) => crate::intake::is_true(&deletes.evaluate(&rows)?),
-            None => arrow::buffer::BooleanBuffer::new_unset(rows.num_rows()),
-        };
-        Ok(vec![Revisions {
-            events: self.reader.events(&rows)?,
-            precedence,
-            deleted: BooleanArray::new(deleted, None),
-        }])
     }
 
     fn lineage(&self) -> Lineage {
@@ -202,9 +166,9 @@ impl<'a> Bound<'a> {
     /// With no `known_at`, a correction would be seen from before it was made.
     fn check_revisions(&self) -> Result<Checked> {
         let expected = "every revision to have a time of its own";
-        let backdated = Backdated::new(&self.revisions()?).map_err(|error| self.explain(error))?;
-        self.feed(|events| backdated.add(events))?;
-        let Some(leak) = backdated.finish() else { return Ok(verdict("known_at", None, true, 0.into(), expected)) };
+        let Some(leak) = Feeding::new(self)?.backdated()? else {
+            return Ok(verdict("known_at", None, true, 0.into(), expected));
+        };
         let (table, time) = (&self.table.name, &self.reader.time.name);
         let message = format!(
             "`{table}` revises {} without a new `{time}`, so the past would see corrections that were made later",

@@ -1,0 +1,190 @@
+//! Sorts records that any thread adds. When they fill their room they go to disk as a sorted run, and runs are merged.
+
+use std::sync::{Arc, OnceLock};
+
+use itertools::{Either, Itertools};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use tidegate_core::{Memory, Room, Scratch, Stretch};
+
+use crate::{Error, Result, stretch};
+
+/// A merge holds a block of each run, so this many runs take as much room as one did.
+const BLOCKS_IN_RUN: usize = 1024;
+/// What the allocator adds to a small allocation.
+const SLACK: usize = 16;
+
+pub trait Record: Ord + Send + Sized + 'static {
+    /// How many bytes it has outside itself.
+    fn owns(&self) -> usize;
+    fn write(&self, out: &mut Vec<u8>);
+    /// From exactly what was written.
+    fn read(bytes: &[u8]) -> Option<Self>;
+}
+
+pub struct Sorter<T> {
+    /// None if the records are known to be few.
+    memory: Option<Memory>,
+    open: Mutex<Open<T>>,
+    scratch: OnceLock<Arc<Scratch>>,
+    runs: Mutex<Vec<Vec<Stretch>>>,
+}
+
+/// The records that are in no run yet.
+struct Open<T> {
+    records: Vec<T>,
+    bytes: usize,
+    room: Option<Room>,
+}
+
+impl<T> Default for Open<T> {
+    fn default() -> Self {
+        Self { records: Vec::new(), bytes: 0, room: None }
+    }
+}
+
+/// For records that are few, such as those of one request. They stay in memory.
+impl<T> From<Vec<T>> for Sorter<T> {
+    fn from(records: Vec<T>) -> Self {
+        let open = Mutex::new(Open { records, ..Open::default() });
+        Self { memory: None, open, scratch: OnceLock::new(), runs: Mutex::default() }
+    }
+}
+
+impl<T: Record> Sorter<T> {
+    pub fn new(memory: &Memory) -> Self {
+        Self { memory: Some(memory.clone()), ..Vec::new().into() }
+    }
+
+    pub fn memory(&self) -> Option<&Memory> {
+        self.memory.as_ref()
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        self.scratch.get().is_some()
+    }
+
+    pub fn add(&self, mut records: Vec<T>) -> Result<()> {
+        // A list that grows has up to twice the places that it uses.
+        let owned: usize = records.iter().map(|record| record.owns().next_multiple_of(SLACK)).sum();
+        let mut open = self.open.lock();
+        open.bytes += owned + 2 * size_of::<T>() * records.len();
+        open.records.append(&mut records);
+        let (Some(memory), Open { bytes, room, .. }) = (&self.memory, &mut *open) else { return Ok(()) };
+        // Half is left for whatever is made of the records.
+        if *bytes <= memory.allowance() / 2 && stretch(room.get_or_insert_with(|| memory.nothing()), memory, *bytes) {
+            return Ok(());
+        }
+        let full = std::mem::take(&mut *open);
+        drop(open);
+        self.spill(memory, full)
+    }
+
+    /// On one thread, which would otherwise take up more of its caller's work while it waits, and with no room left.
+    fn spill(&self, memory: &Memory, Open { mut records, bytes, room: _room }: Open<T>) -> Result<()> {
+        let scratch = match self.scratch.get() {
+            Some(scratch) => scratch,
+            None => Scratch::new(memory).map(|new| self.scratch.get_or_init(|| Arc::new(new)))?,
+        };
+        records.sort_unstable();
+        let (mut run, mut block, mut records) = (Vec::new(), Vec::new(), records.into_iter().peekable());
+        while let Some(record) = records.next() {
+            let start = block.len();
+            block.extend([0; 4]);
+            record.write(&mut block);
+            let length = u32::try_from(block.len() - start - 4).map_err(|_| Error::Damaged)?;
+            block[start..start + 4].copy_from_slice(&length.to_le_bytes());
+            if block.len() >= (bytes / BLOCKS_IN_RUN).clamp(1 << 12, 1 << 17) || records.peek().is_none() {
+                run.push(scratch.add(&block)?);
+                block.clear();
+            }
+        }
+        self.runs.lock().push(run);
+        Ok(())
+    }
+
+    /// All the records, from the least.
+    pub fn finish(self) -> impl Iterator<Item = Result<T>> + use<T> {
+        let Open { mut records, room, .. } = self.open.into_inner();
+        records.par_sort_unstable();
+        let last = records.into_iter().map(move |record| {
+            let _until_the_end = &room;
+            Ok(record)
+        });
+        let Some(scratch) = self.scratch.into_inner() else { return Either::Left(last) };
+        let run =
+            |blocks: Vec<Stretch>| Run { scratch: scratch.clone(), blocks: blocks.into_iter(), block: vec![], at: 0 };
+        let is_less = |one: &Result<T>, other: &Result<T>| match (one, other) {
+            (Ok(one), Ok(other)) => one < other,
+            _ => one.is_err(),
+        };
+        let runs = self.runs.into_inner().into_iter().map(run);
+        let runs = runs.map(|mut run| Either::Left(std::iter::from_fn(move || run.next().transpose())));
+        Either::Right(runs.chain([Either::Right(last)]).collect::<Vec<_>>().into_iter().kmerge_by(is_less))
+    }
+}
+
+struct Run {
+    scratch: Arc<Scratch>,
+    blocks: std::vec::IntoIter<Stretch>,
+    block: Vec<u8>,
+    at: usize,
+}
+
+impl Run {
+    fn next<T: Record>(&mut self) -> Result<Option<T>> {
+        if self.at == self.block.len() {
+            let Some(block) = self.blocks.next() else { return Ok(None) };
+            (self.block, self.at) = (self.scratch.get(block)?, 0);
+        }
+        let (length, rest) = self.block[self.at..].split_first_chunk().ok_or(Error::Damaged)?;
+        let bytes = rest.get(..u32::from_le_bytes(*length) as usize).ok_or(Error::Damaged)?;
+        self.at += 4 + bytes.len();
+        T::read(bytes).ok_or(Error::Damaged).map(Some)
+    }
+}
+
+impl Record for u128 {
+    fn owns(&self) -> usize {
+        0
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.to_le_bytes());
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self::from_le_bytes)
+    }
+}
+
+impl Record for Box<[u8]> {
+    fn owns(&self) -> usize {
+        self.len()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        Some(bytes.into())
+    }
+}
+
+/// A record and its count.
+impl<T: Record> Record for (T, i64) {
+    fn owns(&self) -> usize {
+        self.0.owns()
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.write(out);
+        out.extend(self.1.to_le_bytes());
+    }
+
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let (record, count) = bytes.split_last_chunk()?;
+        Some((T::read(record)?, i64::from_le_bytes(*count)))
+    }
+}
