@@ -12,9 +12,6 @@ use crate::intake::Intake;
 use crate::job::Job;
 use crate::{Error, Result};
 
-/// A row with more cells than this counts for more than one, so that a part of wide rows is no larger.
-const USUAL_CELLS: usize = 24;
-
 pub(crate) struct Extended {
     pub columns: Vec<Column>,
     pub rows: Vec<Held>,
@@ -40,6 +37,12 @@ impl Extended {
         Ok(RecordBatch::try_new(schema_of(&self.columns), arrays)?)
     }
 
+    /// Of one batch, but for its derived columns.
+    pub fn rows_and_bytes(&self, at: usize) -> (usize, usize) {
+        let added: usize = self.added.iter().map(|(batches, _)| batches[at].bytes()).sum();
+        (self.rows[at].rows(), self.rows[at].bytes() + added)
+    }
+
     pub fn into_batches(self) -> (Vec<Column>, Batches) {
         (self.columns.clone(), Box::new((0..self.rows.len()).map(move |at| self.batch(at))))
     }
@@ -62,10 +65,12 @@ impl Results<'_> {
         &self,
         intake: &Intake,
         items: &[T],
-        rows: impl Fn(&T) -> usize + Sync,
+        rows_and_bytes: impl Fn(&T) -> (usize, usize) + Sync,
         make: impl Fn(&[T]) -> Result<Vec<RecordBatch>> + Sync,
     ) -> Result<()> {
-        let lots = lots(items, PART_ROWS / self.inspector.columns.len().div_ceil(USUAL_CELLS).max(1), &rows);
+        let most = self.inspector.job.project.memory.run_bytes(rayon::current_num_threads());
+        let rows = |item: &T| rows_and_bytes(item).0;
+        let lots = lots(items, most, |item| rows_and_bytes(item).1.max(rows(item) * most / PART_ROWS));
         let placed = lots.into_iter().scan(0, |end, lot| {
             Some((std::mem::replace(end, *end + lot.iter().map(&rows).sum::<usize>() as u64), lot))
         });

@@ -38,8 +38,9 @@ pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Res
         };
         rows.iter().zip(scoring.predict(&rows)?).map(beside).collect()
     };
+    let size = |piece: &Piece| (piece.segment.rows as usize, piece.bytes() as usize);
     let take = |results: &super::Results, intake: &Intake| {
-        results.take_made(intake, &table.pieces(&[Holding::Table]), |piece| piece.segment.rows as usize, make)
+        results.take_made(intake, &table.pieces(&[Holding::Table]), size, make)
     };
     super::whole(job, ledger, &job.stage(), drops, take, job.wanted.clone(), report)
 }

@@ -56,8 +56,9 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
     }
     let (places, make) =
         (Vec::from_iter(0..rows.len()), |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect());
-    let take =
-        |results: &super::Results, intake: &Intake| results.take_made(intake, &places, |at| rows[*at].rows(), make);
+    let take = |results: &super::Results, intake: &Intake| {
+        results.take_made(intake, &places, |at| joined.rows_and_bytes(*at), make)
+    };
     super::whole(job, ledger, &stage, drops, take, basis, job.report())
 }
 

@@ -243,7 +243,12 @@ fn upserted(
         &runner.project.memory,
         deletes,
     )?;
-    Ok((incoming.into_pieces(|piece| Ok(vec![piece]))?, rule.ranks))
+    // Being in memory is what tells them from the stored rows that they replace.
+    let in_memory = |piece: Piece| {
+        let rows = runner.store.read(std::slice::from_ref(&piece), &columns)?;
+        Ok(vec![Piece::new(piece.holds, piece.segment.lot, piece.segment.position, rows, piece.segment.sum)])
+    };
+    Ok((incoming.into_pieces(in_memory)?, rule.ranks))
 }
 
 fn differences(
