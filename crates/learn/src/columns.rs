@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use tidegate_core::Type;
 use tidegate_core::learning::Algorithm;
 use tidegate_core::words::{counted, number, suggest};
-use tidegate_overflow::{Held, rows_of};
+use tidegate_overflow::{Held, total_rows};
 
 use crate::{Error, Recipe, Task};
 
@@ -151,7 +151,7 @@ fn refuse(
 }
 
 pub fn rows(batches: &[Held]) -> u64 {
-    rows_of(batches) as u64
+    total_rows(batches) as u64
 }
 
 /// Its columns, with no rows.

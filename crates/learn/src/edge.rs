@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use rayon::prelude::*;
 use tidegate_core::Type;
 use tidegate_core::words::counted;
-use tidegate_overflow::{Held, rows_of};
+use tidegate_overflow::{Held, total_rows};
 
 use crate::Error;
 use crate::columns::{column, kind, only};
@@ -33,7 +33,7 @@ pub fn first_held(batches: &[Held], name: &str, share: f64) -> Result<i128, Erro
         return Err(Error::Data { check: "split", problem });
     }
 
-    let (all, spans_in) = (rows_of(batches), |low, high| {
+    let (all, spans_in) = (total_rows(batches), |low, high| {
         let overlaps = move |span: &Option<(i64, i64)>| span.is_some_and(|span| span.0 <= high && low <= span.1);
         batches.par_iter().zip(&spans).filter(move |(_, span)| overlaps(span)).map(|(batch, _)| batch)
     });

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tidegate_core::words::{counted, number};
 use tidegate_core::{Moments, Sum};
-use tidegate_overflow::{Held, Sorter, lots, rows_of};
+use tidegate_overflow::{Held, Sorter, lots, total_rows};
 
 use crate::columns::{check_label, numbers};
 use crate::{Error, Limits, Predict, Recipe, Task};
@@ -29,7 +29,7 @@ pub fn measure(
         cancel.check()?;
         let batches = lot.iter().map(Held::read).collect::<Result<Vec<_>, _>>()?;
         let predictions = predict(&batches).map_err(Error::Predict)?;
-        check_count(&predictions, rows_of(lot))?;
+        check_count(&predictions, total_rows(lot))?;
         bad += count_bad(&predictions);
         let labels = batches.iter().map(|batch| numbers(batch, &recipe.label)).collect::<Result<Vec<_>, _>>()?;
         let pairs = predictions.iter().zip(labels.iter().flatten());
@@ -38,7 +38,7 @@ pub fn measure(
             Task::Numbers => gaps.add(pairs),
         }
     }
-    check_bad(bad, rows_of(rows))?;
+    check_bad(bad, total_rows(rows))?;
     let values = match task {
         Task::Classes => ranking.finish().process_results(|ranks| of_classes(ranks, recipe.threshold))?.to_vec(),
         Task::Numbers => gaps.metrics().to_vec(),

@@ -9,7 +9,7 @@ use hessboost::model::BoostedModel;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::learning::Algorithm;
-use tidegate_overflow::{Held, demand, rows_of};
+use tidegate_overflow::{Held, demand, total_rows};
 
 use crate::columns::{held_numbers, numbers};
 use crate::inputs::{Inputs, Scale};
@@ -80,7 +80,7 @@ pub fn fit(recipe: &Recipe, sides: &Sides, seed: u64, limits: Limits) -> Result<
             Scorer::Weights(newton::fit(&totals, &fetch, sides.task, inputs.width(), *l2)?)
         }
         Algorithm::BoostedTrees(settings) => {
-            let (rows, width) = (rows_of(&train), recipe.inputs.len());
+            let (rows, width) = (total_rows(&train), recipe.inputs.len());
             let _room = demand(memory, "for `boosted_trees`, the train rows", trees::bytes(rows, width))?;
             let (cells, labels) = (Vec::with_capacity(rows * width), Vec::with_capacity(rows));
             let mut examples = trees::Examples { types: inputs.types(), cells, labels, weights: Vec::new() };

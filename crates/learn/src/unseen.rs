@@ -4,7 +4,7 @@ use arrow::array::{BooleanBufferBuilder, RecordBatch};
 use arrow::compute::cast;
 use rayon::prelude::*;
 use tidegate_core::settings::SplitBy;
-use tidegate_overflow::{Held, Holder, KEY_BITS, Sorter, rows_of};
+use tidegate_overflow::{Held, Holder, KEY_BITS, Sorter, total_rows};
 use tidegate_profile::fingerprint::key_hashes;
 
 use crate::columns::{select, shape};
@@ -23,7 +23,7 @@ pub fn unseen(
     rows: &[Held],
     (memory, cancel): Limits,
 ) -> Result<Vec<Held>, Error> {
-    let Some(first) = rows.first().filter(|_| rows_of(its_table) > 0).map(shape) else { return Ok(rows.to_vec()) };
+    let Some(first) = rows.first().filter(|_| total_rows(its_table) > 0).map(shape) else { return Ok(rows.to_vec()) };
     let has = |name: &String| first.column_by_name(name).is_some();
     let (mut identity, mut identities) = (recipe.learned_from(), Vec::new());
     match &recipe.split.by {
@@ -38,8 +38,8 @@ pub fn unseen(
     identities.push(if !recipe.key.is_empty() && recipe.key.iter().all(has) { recipe.key.clone() } else { identity });
 
     let starts = Vec::from_iter(rows.iter().scan(0, |end, batch| Some(std::mem::replace(end, *end + batch.rows()))));
-    let (divide, mut is_new) = (divider(recipe, its_table)?, BooleanBufferBuilder::new(rows_of(rows)));
-    is_new.append_n(rows_of(rows), true);
+    let (divide, mut is_new) = (divider(recipe, its_table)?, BooleanBufferBuilder::new(total_rows(rows)));
+    is_new.append_n(total_rows(rows), true);
     for names in identities {
         // A hash depends on the type, and a column's type may have changed since.
         let (now, words) = (select(&first, &names)?, Sorter::new(memory));

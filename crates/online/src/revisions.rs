@@ -67,6 +67,12 @@ impl Revision {
 }
 
 impl Record for Revision {
+    type Head = <Item as Record>::Head;
+
+    fn head(&self) -> Self::Head {
+        self.bytes.head()
+    }
+
     fn owns(&self) -> usize {
         self.bytes.len()
     }

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
-use tidegate_core::{Memory, Room, Scratch, Stretch};
+use tidegate_core::{Memory, Room, Scratch, Stretch, bytes_of};
 
 use crate::{Error, Result};
 
@@ -43,7 +43,7 @@ impl Holder {
     }
 
     pub fn hold(&self, batch: RecordBatch) -> Result<Held> {
-        let (bytes, mut room) = (size(&batch), self.memory.nothing());
+        let (bytes, mut room) = (bytes_of(&batch), self.memory.nothing());
         let mut left = self.left.lock();
         if bytes <= *left && room.try_grow(bytes) {
             *left -= bytes;
@@ -65,19 +65,19 @@ impl Holder {
         let write = |place: usize| {
             let column = batch.project(&[place])?;
             let mut writer =
-                StreamWriter::try_new(Vec::with_capacity(size(&column) * 33 / 32 + 1024), &column.schema())?;
+                StreamWriter::try_new(Vec::with_capacity(bytes_of(&column) * 33 / 32 + 1024), &column.schema())?;
             writer.write(&column)?;
             Ok(scratch.add(&writer.into_inner()?)?)
         };
         let columns = (0..batch.num_columns()).map(write).collect::<Result<_>>()?;
-        Ok(Held::new(batch, size(batch), Place::Disk(scratch, columns)))
+        Ok(Held::new(batch, bytes_of(batch), Place::Disk(scratch, columns)))
     }
 }
 
 /// For rows that are few, or that the caller holds anyway.
 impl From<RecordBatch> for Held {
     fn from(batch: RecordBatch) -> Self {
-        Self::new(&batch, size(&batch), Place::Memory { columns: batch.columns().to_vec(), _room: None })
+        Self::new(&batch, bytes_of(&batch), Place::Memory { columns: batch.columns().to_vec(), _room: None })
     }
 }
 
@@ -131,17 +131,11 @@ impl Held {
     }
 }
 
-/// Of a slice, only what it spans.
-fn size(batch: &RecordBatch) -> usize {
-    let of = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(array.get_buffer_memory_size());
-    batch.columns().iter().map(of).sum()
-}
-
-pub fn rows_of(batches: &[Held]) -> usize {
+pub fn total_rows(batches: &[Held]) -> usize {
     batches.iter().map(Held::rows).sum()
 }
 
-pub fn bytes_of(batches: &[Held]) -> usize {
+pub fn total_bytes(batches: &[Held]) -> usize {
     batches.iter().map(Held::bytes).sum()
 }
 

@@ -9,7 +9,7 @@ mod sorter;
 use arrow::error::ArrowError;
 use tidegate_core::{Cancelled, Memory, Room};
 
-pub use crate::held::{Held, Holder, bytes_of, lots, rows_of};
+pub use crate::held::{Held, Holder, lots, total_bytes, total_rows};
 pub use crate::order::{KEY_BITS, sort};
 pub use crate::sorter::{Record, Sorter};
 
@@ -52,9 +52,5 @@ pub fn demand(memory: &Memory, what: &str, bytes: usize) -> Result<Room> {
 /// Makes the room `bytes` large if that much is free, or is the little that work gets even when nothing is.
 pub fn stretch(room: &mut Room, memory: &Memory, bytes: usize) -> bool {
     let more = bytes.saturating_sub(room.bytes());
-    if more > 0 && bytes > memory.allowance() / 16 {
-        return room.try_grow(more);
-    }
-    room.grow(more);
-    true
+    more == 0 || room.try_grow_past(more, memory.allowance() / 16)
 }

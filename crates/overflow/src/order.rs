@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use rayon::prelude::*;
 use tidegate_core::{Cancel, Memory};
 
-use crate::{Error, Held, Holder, Result, lots, rows_of};
+use crate::{Error, Held, Holder, Result, lots, total_rows};
 
 /// Sorting is quickest on one word, whose other bits count the row. Hashes this long still never collide.
 pub const KEY_BITS: u32 = 88;
@@ -42,7 +42,7 @@ pub fn sort<E: From<Error> + Send>(
     let (mut runs, blocks) = (Vec::new(), Holder::new(memory));
     for lot in lots {
         cancel.check().map_err(Error::from)?;
-        let sorted = sort_run(lot, &keys, std::iter::repeat((rows_of(lot) / BLOCKS_IN_RUN).clamp(256, 8192)))?;
+        let sorted = sort_run(lot, &keys, std::iter::repeat((total_rows(lot) / BLOCKS_IN_RUN).clamp(256, 8192)))?;
         runs.push(sorted.par_iter().map(|block| blocks.spill(block)).collect::<Result<Vec<_>>>()?);
     }
     drop((batches, room));

@@ -15,6 +15,10 @@ const BLOCKS_IN_RUN: usize = 1024;
 const SLACK: usize = 16;
 
 pub trait Record: Ord + Send + Sized + 'static {
+    /// Kept beside it while it is sorted, so that most comparisons follow no pointer. A lesser head is a lesser record.
+    type Head: Ord + Send;
+
+    fn head(&self) -> Self::Head;
     /// How many bytes it has outside itself.
     fn owns(&self) -> usize;
     fn write(&self, out: &mut Vec<u8>);
@@ -22,7 +26,7 @@ pub trait Record: Ord + Send + Sized + 'static {
     fn read(bytes: &[u8]) -> Option<Self>;
 }
 
-pub struct Sorter<T> {
+pub struct Sorter<T: Record> {
     /// None if the records are known to be few.
     memory: Option<Memory>,
     open: Mutex<Open<T>>,
@@ -31,22 +35,22 @@ pub struct Sorter<T> {
 }
 
 /// The records that are in no run yet.
-struct Open<T> {
-    records: Vec<T>,
+struct Open<T: Record> {
+    records: Vec<(T::Head, T)>,
     bytes: usize,
     room: Option<Room>,
 }
 
-impl<T> Default for Open<T> {
+impl<T: Record> Default for Open<T> {
     fn default() -> Self {
         Self { records: Vec::new(), bytes: 0, room: None }
     }
 }
 
 /// For records that are few, such as those of one request. They stay in memory.
-impl<T> From<Vec<T>> for Sorter<T> {
+impl<T: Record> From<Vec<T>> for Sorter<T> {
     fn from(records: Vec<T>) -> Self {
-        let open = Mutex::new(Open { records, ..Open::default() });
+        let open = Mutex::new(Open { records: with_heads(records), ..Open::default() });
         Self { memory: None, open, scratch: OnceLock::new(), runs: Mutex::default() }
     }
 }
@@ -64,11 +68,12 @@ impl<T: Record> Sorter<T> {
         self.scratch.get().is_some()
     }
 
-    pub fn add(&self, mut records: Vec<T>) -> Result<()> {
+    pub fn add(&self, records: Vec<T>) -> Result<()> {
         // A list that grows has up to twice the places that it uses.
         let owned: usize = records.iter().map(|record| record.owns().next_multiple_of(SLACK)).sum();
+        let mut records = with_heads(records);
         let mut open = self.open.lock();
-        open.bytes += owned + 2 * size_of::<T>() * records.len();
+        open.bytes += owned + 2 * size_of::<(T::Head, T)>() * records.len();
         open.records.append(&mut records);
         let (Some(memory), Open { bytes, room, .. }) = (&self.memory, &mut *open) else { return Ok(()) };
         // Half is left for whatever is made of the records.
@@ -88,7 +93,7 @@ impl<T: Record> Sorter<T> {
         };
         records.sort_unstable();
         let (mut run, mut block, mut records) = (Vec::new(), Vec::new(), records.into_iter().peekable());
-        while let Some(record) = records.next() {
+        while let Some((_, record)) = records.next() {
             let start = block.len();
             block.extend([0; 4]);
             record.write(&mut block);
@@ -107,7 +112,7 @@ impl<T: Record> Sorter<T> {
     pub fn finish(self) -> impl Iterator<Item = Result<T>> + use<T> {
         let Open { mut records, room, .. } = self.open.into_inner();
         records.par_sort_unstable();
-        let last = records.into_iter().map(move |record| {
+        let last = records.into_iter().map(move |(_, record)| {
             let _until_the_end = &room;
             Ok(record)
         });
@@ -122,6 +127,10 @@ impl<T: Record> Sorter<T> {
         let runs = runs.map(|mut run| Either::Left(std::iter::from_fn(move || run.next().transpose())));
         Either::Right(runs.chain([Either::Right(last)]).collect::<Vec<_>>().into_iter().kmerge_by(is_less))
     }
+}
+
+fn with_heads<T: Record>(records: Vec<T>) -> Vec<(T::Head, T)> {
+    records.into_iter().map(|record| (record.head(), record)).collect()
 }
 
 struct Run {
@@ -145,6 +154,10 @@ impl Run {
 }
 
 impl Record for u128 {
+    type Head = ();
+
+    fn head(&self) {}
+
     fn owns(&self) -> usize {
         0
     }
@@ -159,6 +172,14 @@ impl Record for u128 {
 }
 
 impl Record for Box<[u8]> {
+    type Head = [u64; 2];
+
+    fn head(&self) -> [u64; 2] {
+        let (mut first, length) = ([[0; 8]; 2], self.len().min(16));
+        first.as_flattened_mut()[..length].copy_from_slice(&self[..length]);
+        first.map(u64::from_be_bytes)
+    }
+
     fn owns(&self) -> usize {
         self.len()
     }
@@ -174,6 +195,12 @@ impl Record for Box<[u8]> {
 
 /// A record and its count.
 impl<T: Record> Record for (T, i64) {
+    type Head = T::Head;
+
+    fn head(&self) -> T::Head {
+        self.0.head()
+    }
+
     fn owns(&self) -> usize {
         self.0.owns()
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Cancel, Memory, Room, Spill};
-use tidegate_overflow::{Held, Holder, bytes_of, demand, most_at_once, rows_of, sort, stretch};
+use tidegate_overflow::{Held, Holder, demand, most_at_once, sort, stretch, total_bytes, total_rows};
 
 use crate::feed::{Feed, Live};
 use crate::flat::{PLACE, VALUE, flatten, hashes, parts_of, role, stands_to};
@@ -45,7 +45,7 @@ pub trait Source: Sync {
 
 impl Source for Vec<Held> {
     fn bytes(&self) -> usize {
-        bytes_of(self)
+        total_bytes(self)
     }
 
     fn scan(&self, visit: Visit) -> Result<(), Error> {
@@ -130,7 +130,7 @@ struct Work<'a> {
 impl Work<'_> {
     /// The asks, their index, and their values both by part and in order.
     fn for_asks(&self, asks: &[Held]) -> usize {
-        bytes_of(asks) + rows_of(asks) * (56 + 18 * self.joining.group.values.len())
+        total_bytes(asks) + total_rows(asks) * (56 + 18 * self.joining.group.values.len())
     }
 
     fn count_parts(&self, asks: &[Held], events: &dyn Source) -> usize {
@@ -217,7 +217,7 @@ impl Work<'_> {
             return Ok(values);
         }
         let need = self.for_asks(&asks) + Join::most_bytes(events.bytes());
-        if round == MOST_SPAN_ROUNDS || rows_of(&asks) == 1 {
+        if round == MOST_SPAN_ROUNDS || total_rows(&asks) == 1 {
             let _room = demand(self.memory, "the rows of one entity that a window or a `ttl` reaches", need)?;
             return self.at_once(&asks, events, Some(usize::MAX))?.ok_or(Error::Full);
         }
@@ -225,7 +225,7 @@ impl Work<'_> {
             let times = Asks::of_batch(batch)?.checked()?;
             Ok::<Vec<_>, Error>(times.iter().zip(places(batch)?).collect())
         };
-        let (mut sample, every) = (Vec::new(), rows_of(&asks).div_ceil(16 * MOST_PARTS));
+        let (mut sample, every) = (Vec::new(), total_rows(&asks).div_ceil(16 * MOST_PARTS));
         for batch in &asks {
             sample.extend(moments(&batch.read()?)?.into_iter().step_by(every));
         }

@@ -38,7 +38,11 @@ pub(crate) fn build(job: &Job, Predictions { model, from }: &Predictions) -> Res
         };
         rows.iter().zip(scoring.predict(&rows)?).map(beside).collect()
     };
-    let size = |piece: &Piece| (piece.segment.rows as usize, piece.bytes() as usize);
+    // A file is packed, and its cells take at least a word each once they are read.
+    let size = |piece: &Piece| {
+        let rows = piece.segment.rows as usize;
+        (rows, (piece.bytes() as usize).max(rows * columns.len() * 8))
+    };
     let take = |results: &super::Results, intake: &Intake| {
         results.take_made(intake, &table.pieces(&[Holding::Table]), size, make)
     };

@@ -11,6 +11,7 @@ use tidegate_project::{Asset, Kind, Pick, Problem, TrainingSet};
 use tidegate_store::{Attached, Basis, Build, Holding};
 use tidegate_temporal::{Asks, Own};
 
+use super::Results;
 use super::extended::Extended;
 use crate::engine::Batches;
 use crate::features::{Bound, Feeding, instants, related};
@@ -54,10 +55,9 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
         Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
         None => drop(ledger.attachments.remove(&Attached::Guideline)),
     }
-    let (places, make) =
-        (Vec::from_iter(0..rows.len()), |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect());
-    let take = |results: &super::Results, intake: &Intake| {
-        results.take_made(intake, &places, |at| joined.rows_and_bytes(*at), make)
+    let make = |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect();
+    let take = |results: &Results, intake: &Intake| {
+        results.take_made(intake, &Vec::from_iter(0..rows.len()), |at| joined.rows_and_bytes(*at), make)
     };
     super::whole(job, ledger, &stage, drops, take, basis, job.report())
 }

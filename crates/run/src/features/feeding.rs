@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
 use rayon::prelude::*;
 use tidegate_core::{Column, Spill, schema_of};
-use tidegate_overflow::{Held, Holder, bytes_of, rows_of};
+use tidegate_overflow::{Held, Holder, total_bytes, total_rows};
 use tidegate_store::upsert::{Rule, with_origin};
 use tidegate_store::{Holding, Piece, totals};
 use tidegate_temporal::{Backdated, Error as Kernel, Events, History, Joining, Leak, Own, Revisions, Source, Visit};
@@ -68,7 +68,7 @@ impl<'a> Feeding<'a> {
             }
             Ok(())
         };
-        let outcome = self.match_past((Backdated::new, Backdated::add), |_| Ok(()), finish);
+        let outcome = self.match_past(Backdated::new, Backdated::add, |_| Ok(()), finish);
         outcome.map_err(|Halt(error)| self.bound.explain(error))?;
         Ok(all)
     }
@@ -83,17 +83,17 @@ impl<'a> Feeding<'a> {
 
     /// For each part of the keys: `start`s on its revisions, `add`s its current rows, and `finish`es. Each current row is
     /// also given once to `visit`.
-    #[expect(clippy::type_complexity)]
     fn match_past<T: Sync>(
         &self,
-        (start, add): (fn(&[Revisions]) -> Result<T, Kernel>, fn(&T, &Events) -> Result<(), Kernel>),
+        start: fn(&[Revisions]) -> Result<T, Kernel>,
+        add: fn(&T, &Events) -> Result<(), Kernel>,
         visit: impl Fn(Events) -> Result<(), Kernel> + Sync,
         mut finish: impl FnMut(T, &[Revisions]) -> Result<(), Kernel>,
     ) -> Result<(), Halt> {
         let (bound, memory) = (self.bound, &self.bound.job.project.memory);
         let Some(past) = Past::read(bound)? else { return self.scan_table(visit) };
         // The rows, their copy in one batch, and the index of their keys.
-        let need = 2 * bytes_of(&past.rows) + 112 * rows_of(&past.rows);
+        let need = 2 * total_bytes(&past.rows) + 112 * total_rows(&past.rows);
         let room = memory.take(need.min(memory.allowance() / 4));
         let parts = room.parts(need);
         if parts == 1 {
@@ -145,7 +145,7 @@ impl Source for Feeding<'_> {
                 starts.try_for_each(|start| visit(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))
             })
         };
-        let outcome = self.match_past((History::new, History::add), |events| visit(flat(events, None)?), finish);
+        let outcome = self.match_past(History::new, History::add, |events| visit(flat(events, None)?), finish);
         outcome.map_err(|Halt(error)| error)
     }
 }

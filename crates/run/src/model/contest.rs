@@ -8,7 +8,7 @@ use tidegate_core::learning::METRICS;
 use tidegate_core::words::counted;
 use tidegate_core::{Column, Type, schema_of};
 use tidegate_learn::{Sides, Task};
-use tidegate_overflow::{Held, rows_of};
+use tidegate_overflow::{Held, total_rows};
 use tidegate_project::CHAMPION;
 use tidegate_project::sql::Sql;
 
@@ -103,7 +103,7 @@ pub(super) fn hold(
         other => other?,
     };
     (contest.rows, contest.champion_metrics, contest.challenger_metrics) =
-        (rows_of(&rows) as u64, theirs, score(challenger, &rows)?);
+        (total_rows(&rows) as u64, theirs, score(challenger, &rows)?);
     let metric = leading(task);
     let Some((new, old)) =
         contest.challenger_metrics.get(metric).zip(contest.champion_metrics.get(metric)).map(|(new, old)| (*new, *old))

@@ -13,7 +13,7 @@ use tidegate_core::settings::{Split, SplitBy};
 use tidegate_core::words::quoted;
 use tidegate_core::{Column, Digest, Moments};
 use tidegate_learn::{Recipe, Sides};
-use tidegate_overflow::rows_of;
+use tidegate_overflow::total_rows;
 use tidegate_project::sql::Sql;
 use tidegate_project::{Kind, Model, Problem, Test};
 use tidegate_store::{Attached, Build, Checked, Head, Ledger};
@@ -160,8 +160,8 @@ fn train(
             .iter()
             .filter_map(|(name, moments)| Some((name.clone(), moments.variance(1)?.sqrt())))
             .collect(),
-        train_rows: rows_of(&sides.train) as u64,
-        test_rows: rows_of(&sides.test) as u64,
+        train_rows: total_rows(&sides.train) as u64,
+        test_rows: total_rows(&sides.test) as u64,
         data: snapshots(job, model)?,
         made_from: lineage::ancestry(job.store, used)?
             .iter()

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::settings::SplitBy;
 use tidegate_core::{Cancel, Column, Digest, Type, schema_of};
 use tidegate_learn::{Recipe, Sides, Task};
-use tidegate_overflow::{Held, Holder, bytes_of, demand};
+use tidegate_overflow::{Held, Holder, demand, total_bytes};
 use tidegate_profile::Baseline;
 use tidegate_project::Problem;
 use tidegate_project::sql::TableName;
@@ -156,7 +156,7 @@ impl Method {
             return Ok(Fitted::BuiltIn(tidegate_learn::fit(recipe, sides, seed, job.limits())?));
         };
         let rows = tidegate_learn::train_rows(recipe, sides, seed, job.limits())?;
-        let _room = demand(&job.project.memory, "for a Python model, the train rows", bytes_of(&rows))?;
+        let _room = demand(&job.project.memory, "for a Python model, the train rows", total_bytes(&rows))?;
         let batches = rows.into_iter().map(|batch| batch.read()).collect::<Result<Vec<_>, _>>()?;
         let train = Frame {
             schema: batches

@@ -1,16 +1,14 @@
 //! Tables written as plain rows, and their way into and out of a join.
 
+use std::env::temp_dir;
 use std::sync::Arc;
 
-use arrow::array::new_empty_array;
 use arrow::array::*;
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Int64Type};
 use rand::prelude::*;
 use rayon::prelude::*;
-use std::env::temp_dir;
-use tidegate_core::{Cancel, Type};
-use tidegate_core::{Memory, Size};
+use tidegate_core::{Cancel, Memory, Size, Type};
 use tidegate_overflow::Held;
 use tidegate_temporal::{Asks, Events, Group, History, Joining, Own, Revisions};
 
@@ -130,7 +128,7 @@ impl Table {
         let events: Vec<Held> = events.map(|batch| batch.unwrap().into()).collect();
         let asks = asks.iter().filter(|asks| !asks.time.is_empty()).map(|asks| asks.to_batch().unwrap().into());
         // The least of these has room for only a few asks, so it cuts by entity and then by time.
-        let limit = [2_000, 20_000, 1 << 30][random.random_range(0..3)];
+        let limit = [2_000, 20_000, 1 << 30, 1 << 30, 1 << 30][random.random_range(0..5)];
         let (joining, memory) = (Joining { group: group.clone(), own }, Memory::new(Some(Size(limit)), temp_dir()));
         let found = joining.join(asks.collect(), &events, &memory, &Cancel::default()).unwrap();
         let mut found: Vec<_> = found.iter().map(|batch| Joining::values(&batch.read().unwrap())).collect();
