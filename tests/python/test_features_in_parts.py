@@ -1,4 +1,4 @@
-"""Features, models and the online store come out the same under the least `memory`, and it is the disk that they use."""
+"""Features, models and the online store come out the same under the least `memory`, by way of the disk."""
 
 import json
 import shutil
@@ -23,7 +23,7 @@ ASSETS = {
           time: ts
           known_at: known
           max_lag: 2m
-          values: {last: amount, n: count(*) over 7d, total: sum(amount) over 1d, shops: count(distinct shop) over 3d}""",
+          values: {last: amount, n: count(*) over 7d, total: sum(amount) over 1d, at: count(distinct shop) over 3d}""",
     "shops.yaml": "features: {from: labelled, entity: shop, time: ts, values: {last_card: card}}",
     "training.yaml": "training_set: {from: labelled, time: ts, features: [cards, shops], derive: {share: last / 2}}",
     "fraud.yaml": "model: {from: training, label: bad, inputs: [amount, n, share, shop], algorithm: logistic}",

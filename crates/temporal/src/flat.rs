@@ -79,20 +79,14 @@ fn time(batch: &RecordBatch) -> Result<ArrayRef, Error> {
     role(batch, TIME).pop().ok_or(Error::Malformed("rows with no time"))
 }
 
-/// For each row, a hash that is the same for keys that match, or none if it lacks a value and so matches nothing. Each
-/// `round` hashes anew, so that a part can be cut again.
-pub(crate) fn hashes(key: &[ArrayRef], round: u32) -> Result<impl Iterator<Item = Option<u64>> + use<>, Error> {
+/// The part of each row, out of `parts`, by its entity or its key. Rows that match nothing are spread evenly. Each
+/// `round` deals anew, so that a part can be cut again.
+pub fn parts_of(key: &[ArrayRef], round: u32, parts: usize) -> Result<impl Iterator<Item = usize> + use<>, Error> {
     // The seeds of an index count up from zero, and its parts must not follow these.
     let (keys, state) = (Keys::new(key, None)?, FixedState::with_seed(!u64::from(round)));
     let words = keys.words(&state);
-    Ok((0..words.len()).map(move |row| keys.is_valid(row).then(|| state.hash_one(words[row]))))
-}
-
-/// The part of each row, out of `parts`, by its entity or its key. Rows that match nothing are spread evenly.
-pub fn parts_of(key: &[ArrayRef], round: u32, parts: usize) -> Result<impl Iterator<Item = usize> + use<>, Error> {
-    let part = move |(row, hash): (usize, Option<u64>)| match hash {
-        Some(hash) => ((u128::from(hash) * parts as u128) >> 64) as usize,
-        None => row % parts,
-    };
-    Ok(hashes(key, round)?.enumerate().map(part))
+    Ok((0..words.len()).map(move |row| match keys.is_valid(row) {
+        true => ((u128::from(state.hash_one(words[row])) * parts as u128) >> 64) as usize,
+        false => row % parts,
+    }))
 }

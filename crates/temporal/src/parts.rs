@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, nullif};
 use arrow::datatypes::UInt64Type;
 use itertools::Itertools;
@@ -16,7 +16,7 @@ use tidegate_core::{Cancel, Memory, Room, Spill};
 use tidegate_overflow::{Held, Holder, demand, most_at_once, sort, stretch, total_bytes, total_rows};
 
 use crate::feed::{Feed, Live};
-use crate::flat::{PLACE, VALUE, flatten, hashes, parts_of, role, stands_to};
+use crate::flat::{PLACE, VALUE, flatten, parts_of, role, stands_to};
 use crate::{Asks, Error, Events, Group, Join, Own};
 
 /// With more, a batch would be dealt in crumbs. A part that is still too large is cut again.
@@ -174,7 +174,8 @@ impl Work<'_> {
     }
 
     fn by_entity(&self, asks: Vec<Held>, events: &dyn Source, round: u32) -> Result<Vec<Held>, Error> {
-        let parts = self.count_parts(&asks, events);
+        // A part that is cut again most likely has a hot entity, and the more parts, the fewer others stay with it.
+        let parts = if round == 0 { self.count_parts(&asks, events) } else { MOST_PARTS };
         let (dealt_events, dealt_asks) = (Spill::new(self.memory, parts)?, Spill::new(self.memory, parts)?);
         // Whether the table was live is the one thing that other entities' events decide.
         let feed = self.joining.group.max_lag.map(Feed::new);
@@ -199,18 +200,20 @@ impl Work<'_> {
 
         let group = Group { max_lag: None, ..self.joining.group.clone() };
         let (work, mut values) = (Work { joining: &Joining { group, own: self.joining.own }, ..*self }, Vec::new());
+        let rows = |part| dealt_asks.rows(part) + dealt_events.rows(part);
+        let nearly_all = (0..parts).map(rows).sum::<usize>() * 9 / 10;
         for part in 0..parts {
             let (asks, events) = (Dealt(&dealt_asks, part).held(self.memory)?, &Dealt(&dealt_events, part));
             values.extend(match work.at_once(&asks, events, None)? {
                 Some(values) => values,
-                None if has_several_entities(&asks)? => work.by_entity(asks, events, round + 1)?,
-                None => work.by_time(asks, events, 0)?,
+                None if round > 0 && rows(part) > nearly_all => work.by_time(asks, events, 0)?,
+                None => work.by_entity(asks, events, round + 1)?,
             });
         }
         Ok(values)
     }
 
-    /// For one entity. A span of its asks keeps only the events that it can see.
+    /// For rows that are nearly all one entity's. A span of its asks keeps only the events that it can see.
     fn by_time(&self, asks: Vec<Held>, events: &dyn Source, round: u32) -> Result<Vec<Held>, Error> {
         let most = most_at_once(self.memory);
         if let Some(values) = self.at_once(&asks, events, Some(most))? {
@@ -258,17 +261,4 @@ fn places(batch: &RecordBatch) -> Result<Vec<u64>, Error> {
     let places =
         role(batch, PLACE).pop().and_then(|places| Some(places.as_primitive_opt::<UInt64Type>()?.values().to_vec()));
     places.ok_or(Error::Malformed("rows with no place"))
-}
-
-/// Those that lack an entity or a time see no event, and so do not count.
-fn has_several_entities(asks: &[Held]) -> Result<bool, Error> {
-    let mut first = None;
-    for batch in asks {
-        let Asks { entity, time, .. } = Asks::of_batch(&batch.read()?)?;
-        let mut hashes = hashes(&entity, 0)?.enumerate().filter_map(|(row, hash)| hash.filter(|_| time.is_valid(row)));
-        if hashes.any(|hash| hash != *first.get_or_insert(hash)) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
