@@ -9,7 +9,8 @@ use crate::sql::{Expression, Sql};
 use crate::yaml::{Fields, Node, Scalar};
 
 pub(crate) const KEYS: [&str; 5] = ["columns", "key", "checks", "drift", "new_columns"];
-const FACTS: [&str; 8] = ["type", "format", "aliases", "unit", "description", "pii", "deprecated", "drift"];
+const FACTS: [&str; 9] =
+    ["type", "format", "aliases", "unit", "description", "pii", "added_later", "deprecated", "drift"];
 const RULES: [&str; 9] =
     ["required", "max_null", "min", "max", "allowed", "pattern", "unique", "references", "fresh_within"];
 
@@ -33,6 +34,8 @@ pub struct ColumnFacts {
     pub pii: bool,
     /// `pii: false` is written out: the column gives nothing away, whatever it is made from.
     pub is_public: bool,
+    /// Deliveries from before it came may lack it. After that, the check `schema` misses it.
+    pub added_later: bool,
     /// The column is on its way out: it may be absent, and removing it breaks nothing.
     pub deprecated: bool,
     pub drift: Option<Drift>,
@@ -167,11 +170,12 @@ impl Contract {
             description: fields.read("description", Node::text)?,
             pii: fields.read("pii", Node::flag)? == Some(true),
             is_public: fields.read("pii", Node::flag)? == Some(false),
+            added_later: fields.read("added_later", Node::flag)?.unwrap_or(false),
             deprecated: fields.read("deprecated", Node::flag)?.unwrap_or(false),
             drift: fields.read("drift", read_drift)?,
             line: node.line,
         };
-        if !facts.deprecated {
+        if !facts.added_later && !facts.deprecated {
             self.checks.push(Check::new(format!("{name}.exists"), Test::Exists(name.clone()), node.line));
         }
         if let Some(kind) = facts.declared.kind.clone() {

@@ -130,6 +130,7 @@ column:
     unit: { is: value, description: Its unit }
     description: { is: value, description: What it holds }
     pii: { is: flag, description: "Marks personal data, which stays out of messages, records and models" }
+    added_later: { is: flag, default: false, description: Files from before it came may lack it }
     deprecated: { is: flag, default: false, description: "It is on its way out, and may be absent" }
     drift: { enum: ["off", notice, stop], description: "What drift in this column does, in place of the table's setting" }
     required: { anyOf: [{ is: flag }, { is: rule }], description: No value is missing }

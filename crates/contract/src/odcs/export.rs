@@ -100,7 +100,10 @@ fn describe(property: &mut Value, facts: &ColumnFacts) {
     if facts.pii {
         property["classification"] = "pii".into();
     }
-    for (key, value) in [("unit", json!(facts.unit)), ("deprecated", json!(facts.deprecated.then_some(true)))] {
+    let flag = |is_set: bool| json!(is_set.then_some(true));
+    let own =
+        [("unit", json!(facts.unit)), ("added_later", flag(facts.added_later)), ("deprecated", flag(facts.deprecated))];
+    for (key, value) in own {
         if !value.is_null() {
             push(&mut property["customProperties"], json!({ "property": key, "value": value }));
         }

@@ -143,6 +143,7 @@ fn read_column(sheet: &mut Sheet, name: &str, property: &Element) {
         ("required", property.required.then_some(true.into())),
         ("unique", property.unique.then_some(true.into())),
         ("pii", private.then_some(true.into())),
+        ("added_later", custom("added_later")),
         ("deprecated", custom("deprecated")),
         ("description", property.description.as_deref().map(yaml::prose)),
     ];
