@@ -129,11 +129,13 @@ def check_by_hand(trial: Trial) -> Reader:
 
 def jobs(shape: Shape) -> list[Job]:
     step, trained = builds("result", {"result.py": STEP}, loaded), models.TRAINED["logistic"][0]
+    lazy = builds("result", {"result.py": STEP.replace("DataFrame", "LazyFrame")}, loaded)
     read = call(lambda project, _: project.read("orders"), loaded)
     join = call(lambda project, spine: project.features(spine, "group", time="ts"), with_a_group, "spine.parquet")
     predict = call(lambda project, orders: project.model("fraud").predict(orders), trained, "orders.parquet")
     return [
         Job("python-step", "a Polars step that keeps most rows", ORDERS, step, {"polars": polars_writes(step_by_hand)}),
+        Job("python-lazy", "the same step on a lazy frame", ORDERS, lazy, {"polars": polars_writes(step_by_hand)}),
         chain("python-chain", "py"),
         chain("sql-chain", "sql"),
         Job("python-read", "`read` the orders into Polars", ORDERS, read, {"polars": read_by_hand}),
