@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_core::{Calendar, Column, Digest, Instant, Type};
+use tidegate_overflow::Holder;
 use tidegate_project::sql::{Expression, Query, Sql, TableName};
 use tidegate_project::{Function, Line, Step};
 use tidegate_store::Code;
@@ -14,7 +15,7 @@ use tidegate_store::Code;
 use crate::engine::{Batches, Bindings, Plan};
 use crate::job::{Job, need_time};
 use crate::private::Lineage;
-use crate::python::{self, Keeper, Kept, Returned};
+use crate::python::{self, Kept, Returned};
 use crate::{Error, Result, decide, tables};
 
 pub(super) struct Program {
@@ -100,7 +101,7 @@ impl Program {
     /// Does whatever must be done for these slices before the columns can be told.
     pub fn prepare(&mut self, job: &Job, wanted: Vec<Option<Range<Instant>>>) -> Result<()> {
         let Body::Python { function, slices, results, arriving } = &mut self.body else { return Ok(()) };
-        let mut keeper = Keeper::new(job, wanted.len());
+        let holder = Holder::new(&job.project.memory);
         let (all, mut read): (Vec<_>, _) = (wanted.iter().flatten().cloned().collect(), vec![0; slices.len()]);
         for (place, slice) in wanted.into_iter().enumerate() {
             for (plan, read) in slices.values().zip(&mut read).filter(|(_, read)| **read == place) {
@@ -122,7 +123,9 @@ impl Program {
             if start.is_none() && !crate::private::is_near(job.project, job.asset) {
                 *arriving.get_mut() = Some(returned?);
             } else {
-                results.get_mut().insert(start, returned.and_then(|returned| keeper.keep(returned)).map_err(place)?);
+                results
+                    .get_mut()
+                    .insert(start, returned.and_then(|returned| Kept::new(returned, &holder)).map_err(place)?);
             }
         }
         Ok(())

@@ -6,6 +6,7 @@
 use arrow::array::RecordBatch;
 use arrow::compute::{LexicographicalComparator, SortColumn, concat_batches};
 use tidegate_core::{Column, schema_of};
+use tidegate_overflow::lots;
 use tidegate_python::Input;
 use tidegate_store::{Holding, Ledger, Piece, select};
 
@@ -13,8 +14,8 @@ use crate::engine::Batches;
 use crate::job::{Job, column};
 use crate::{Error, Result};
 
-/// Each thread decodes about this many bytes before they are sent.
-const WAVE_BYTES: u64 = 4 << 20;
+/// Each thread decodes about this many bytes before their rows are sent.
+const WAVE_BYTES: usize = 32 << 20;
 
 pub(crate) fn published<'a>(job: &'a Job, asset: &str, scans: bool) -> Result<Input<'a, Error>> {
     let ledger = job.store.ledger(asset)?;
@@ -24,9 +25,10 @@ pub(crate) fn published<'a>(job: &'a Job, asset: &str, scans: bool) -> Result<In
     let scans = scans && ledger.columns.iter().all(|column| !column.kind.arrow().is_nested());
     let files = if scans { job.store.local_files(&pieces, &ledger.columns)? } else { None };
     // JSON has no way to give a path that is not text.
-    let files = files.and_then(|files| files.iter().map(|file| file.to_str().map(str::to_owned)).collect());
-    let (schema, mut waves) = (schema_of(&ledger.columns), waves(&pieces));
-    waves.retain(|_| Option::is_none(&files));
+    let files: Option<Vec<String>> =
+        files.and_then(|files| files.iter().map(|file| file.to_str().map(str::to_owned)).collect());
+    let (schema, waves) =
+        (schema_of(&ledger.columns), if files.is_some() { vec![] } else { waves(&pieces, ledger.columns.len()) });
     let read = move |wave: Vec<Piece>| match job.store.read(&wave, &ledger.columns) {
         Ok(batches) => batches.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error.into())],
@@ -42,13 +44,11 @@ pub(crate) fn sliced(job: &Job, asset: &str, rows: Batches) -> Result<Input<'sta
     Ok(Input { schema, sort_by, files: vec![], batches })
 }
 
-fn waves(pieces: &[Piece]) -> Vec<Vec<Piece>> {
-    let (most, mut bytes) = (WAVE_BYTES * rayon::current_num_threads() as u64, 0);
-    let joins = |last: &Piece, _: &Piece| {
-        bytes = if bytes + last.bytes() < most { bytes + last.bytes().max(1) } else { 0 };
-        bytes > 0
-    };
-    pieces.chunk_by(joins).map(<[Piece]>::to_vec).collect()
+fn waves(pieces: &[Piece], columns: usize) -> Vec<Vec<Piece>> {
+    // Numbers may be stored in far less than they take, and text in not much less.
+    let size = |piece: &Piece| piece.segment.rows as usize * columns * 8 + piece.bytes() as usize;
+    let lots = lots(pieces, WAVE_BYTES * rayon::current_num_threads(), size);
+    lots.into_iter().map(<[Piece]>::to_vec).collect()
 }
 
 fn is_in_key_order(job: &Job, ledger: &Ledger, pieces: &[Piece]) -> Result<bool> {

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use tidegate_core::{Column, Instant, columns_of};
+use tidegate_overflow::Holder;
 use tidegate_project::{Asset, Function};
 use tidegate_python::{Context, Input};
 use tidegate_store::keys::{Index, whole};
@@ -18,7 +19,7 @@ use crate::job::Job;
 use crate::private::Lineage;
 use crate::{Error, Result, Runner};
 pub(crate) use input::{published, sliced};
-pub(crate) use kept::{Keeper, Kept};
+pub(crate) use kept::Kept;
 
 /// A function's result as it arrives, with the types that a table would give its columns.
 pub(crate) struct Returned {
@@ -55,7 +56,7 @@ pub(crate) fn call<'a>(
 pub(crate) fn ask_source(job: &Job, function: &Function, known: &[Column]) -> Result<tidegate_sources::Input> {
     let context = context(job, job.bindings, None, 1);
     let returned = call(job, function, &context, |name, scans| published(job, name, scans))?;
-    let kept = Keeper::new(job, 1).keep(returned)?;
+    let kept = Kept::new(returned, &Holder::new(&job.project.memory))?;
     // A frame with no columns is how Python says that there is nothing.
     let schema = tidegate_core::schema_of(if kept.columns.is_empty() { known } else { &kept.columns });
     let open = move || {
