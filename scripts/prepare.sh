@@ -3,6 +3,23 @@
 
 has() { command -v "$1" > /dev/null; }
 
+# Prints the path of the program $1, which Debian lacks. If it is not on PATH, installs conda-forge's package $2 for it.
+from_conda_forge() {
+    command -v "$1" && return
+    prefix="${XDG_CACHE_HOME:-$HOME/.cache}/tidegate/${2%%[<>=]*}"
+    if [ ! -x "$prefix/bin/$1" ]; then
+        if ! conda="$(command -v micromamba || command -v mamba || command -v conda)"; then
+            echo "error: \`$1\` is needed ($2); put it on PATH, or install micromamba, mamba or conda, with which" \
+                "this script takes it from conda-forge" >&2
+            return 2
+        fi
+        echo "installing $2 in $prefix" >&2
+        rm -rf "$prefix"
+        "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$2" >&2 || return
+    fi
+    echo "$prefix/bin/$1"
+}
+
 has cargo || { echo "error: the tests need Rust; see https://rustup.rs" >&2; exit 2; }
 has python3 || { echo "error: the tests need Python 3" >&2; exit 2; }
 
