@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
-use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{FieldRef, Int8Type, Int64Type, SchemaRef, TimestampMicrosecondType};
 use parking_lot::Mutex;
 use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform, schema_of};
 use tidegate_store::upsert::with_origin;
@@ -105,7 +105,7 @@ impl<'a> Intake<'a> {
             let batch = self.drop_rows(batch, &mut tally, &mut dropped)?;
             rejected.extend(self.inspector.inspect(&batch, lot, position, &mut tally)?);
             kept.push(match &self.keep {
-                Keep::Columns(columns) => select(&batch, columns)?,
+                Keep::Columns(columns) => narrowed(&select(&batch, columns)?)?,
                 _ => batch,
             });
         }
@@ -202,6 +202,22 @@ impl Gathered {
             report.rows_in += tally.rows_in;
             tally.dropped.iter().for_each(|(reason, rows)| count_dropped(report, reason, *rows));
         }
+    }
+}
+
+/// Flags and codes in a byte each. Reading a piece gives them their type again.
+fn narrowed(batch: &RecordBatch) -> Result<RecordBatch> {
+    let narrow = |(field, array): (&FieldRef, &ArrayRef)| {
+        let is_small = |ints: &&Int64Array| ints.values().iter().fold(0, |bits, value| bits | value) >> 7 == 0;
+        let small = array.as_primitive_opt::<Int64Type>().filter(is_small);
+        let array = small.map_or(array.clone(), |ints| Arc::new(ints.unary::<_, Int8Type>(|value| value as i8)));
+        (field.name().clone(), array, true)
+    };
+    match batch.num_columns() {
+        0 => Ok(batch.clone()),
+        _ => Ok(RecordBatch::try_from_iter_with_nullable(
+            batch.schema().fields().iter().zip(batch.columns()).map(narrow),
+        )?),
     }
 }
 

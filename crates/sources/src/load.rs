@@ -63,6 +63,11 @@ impl<'a> Load<'a> {
         self.settings.packed = names.into_iter().collect();
     }
 
+    /// Makes each batch a part, for rows that will not become a file. They are then judged while they are in the cache.
+    pub fn hand_on_at_once(&mut self) {
+        self.settings.is_prompt = true;
+    }
+
     /// Reads all inputs, calling `sink` from rayon's threads. If it returns false, the read is abandoned.
     pub fn read(&mut self, cancel: &Cancel, sink: &(dyn Fn(Part) -> bool + Sync)) -> Result<Pass, Error> {
         self.passes += 1;

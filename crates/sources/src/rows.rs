@@ -224,7 +224,8 @@ impl<'a> Rows<'a> {
         if batch.num_rows() > 0 {
             self.part.push(batch);
         }
-        if self.part.bytes >= reader.part_bytes || self.part.rows >= PART_ROWS { self.end_part() } else { Ok(()) }
+        let is_full = self.part.bytes >= reader.part_bytes || self.part.rows >= PART_ROWS;
+        if is_full || reader.settings.is_prompt { self.end_part() } else { Ok(()) }
     }
 
     fn end_part(&mut self) -> Result<(), Stop> {

@@ -16,6 +16,8 @@ pub struct Settings<'a> {
     pub encoding: &'static Encoding,
     /// See [`Load::leave_packed`](crate::Load::leave_packed).
     pub packed: HashSet<String>,
+    /// See [`Load::hand_on_at_once`](crate::Load::hand_on_at_once).
+    pub is_prompt: bool,
     /// By name and by alias.
     declared: HashMap<&'a str, &'a DeclaredColumn>,
     formats: HashMap<&'a str, Format>,

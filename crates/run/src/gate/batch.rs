@@ -186,7 +186,7 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         && observed.matches('(').count() == 1;
     let hidden = !counts_only && columns.iter().any(|column| inspector.private.contains(&column.name));
     let evaluate = |columns: Vec<Column>, pieces: &[Piece]| {
-        let (table, _room) = super::measured::table(job, columns, pieces)?;
+        let table = super::measured::table(job, columns, pieces)?;
         job.engine.measure(&[&expect.text, observed], table, counts, job.bindings, &job.cancel)
     };
     match evaluate(columns, pieces) {

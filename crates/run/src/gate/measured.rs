@@ -7,44 +7,46 @@ use arrow::datatypes::Float64Type;
 use parking_lot::Mutex;
 use tidegate_core::{Column, Room, Spill, bytes_of};
 use tidegate_store::keys::present;
-use tidegate_store::{Piece, totals};
+use tidegate_store::{Piece, select, totals};
 
 use crate::engine::{Batches, Data, Stream, Table};
 use crate::job::Job;
 use crate::{Error, Result};
 
 #[derive(Debug)]
-struct Overflowing {
+struct Rows {
+    columns: Vec<Column>,
+    /// They may have other columns too, and narrower types.
     held: Vec<RecordBatch>,
-    spill: Spill,
+    spill: Option<Spill>,
+    _room: Room,
 }
 
-/// The table is good for as long as the room is kept.
-pub(super) fn table(job: &Job, columns: Vec<Column>, pieces: &[Piece]) -> Result<(Table, Room)> {
+pub(super) fn table(job: &Job, columns: Vec<Column>, pieces: &[Piece]) -> Result<Table> {
     let memory = &job.project.memory;
     let (room, spill) = (Mutex::new(memory.nothing()), OnceLock::new());
-    let keep = |piece: &Piece, batch| {
-        let batch = without_nans(batch)?;
+    let keep = |_: &Piece, batch| {
         // Half is left for what the aggregate keeps.
-        if piece.in_memory().is_some() || room.lock().try_grow(2 * bytes_of(&batch)) {
+        if room.lock().try_grow(2 * bytes_of(&batch)) {
             return Ok(Some(batch));
         }
         let spill = spill.get_or_init(|| Spill::new(memory, 1)).as_ref().map_err(Error::compute)?;
         Ok::<_, Error>(spill.push(0, &batch).map(|()| None)?)
     };
-    let held = job.store.scan(pieces, &columns, keep)?.into_iter().flatten().flatten().collect();
+    let stored: Vec<Piece> = pieces.iter().filter(|piece| piece.in_memory().is_none()).cloned().collect();
+    let read = job.store.scan(&stored, &columns, keep)?.into_iter().flatten().flatten();
+    let held = read.chain(pieces.iter().filter_map(Piece::in_memory).flatten().cloned()).collect();
     let mut room = room.into_inner();
     room.shrink(room.bytes() / 2);
-    let data = match spill.into_inner() {
-        Some(Ok(spill)) => Data::Stream(Arc::new(Overflowing { held, spill })),
-        _ => Data::Memory(held),
-    };
-    Ok((Table { columns, key: Vec::new(), rows: totals(pieces).0, data }, room))
+    let rows = Rows { columns: columns.clone(), held, spill: spill.into_inner().and_then(Result::ok), _room: room };
+    Ok(Table { columns, key: Vec::new(), rows: totals(pieces).0, data: Data::Stream(Arc::new(rows)) })
 }
 
-impl Stream for Overflowing {
+impl Stream for Rows {
     fn batches(self: Arc<Self>) -> Batches {
-        Box::new(self.held.clone().into_iter().map(Ok).chain(self.spill.read(0).map(|batch| Ok(batch?))))
+        let spilled = self.spill.as_ref().map(|spill| spill.read(0)).into_iter().flatten();
+        let batches = self.held.clone().into_iter().map(Ok).chain(spilled);
+        Box::new(batches.map(move |batch| without_nans(select(&batch?, &self.columns)?)))
     }
 }
 

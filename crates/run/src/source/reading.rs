@@ -66,6 +66,7 @@ impl Reader<'_> {
             let mut inspector = Inspector::new(job, &columns, &private);
             if self.stage.is_none() {
                 inspector = inspector.without_records();
+                load.hand_on_at_once();
             }
             if let Some((name, mark)) = self.cursor.filter(|(name, _)| {
                 column(&columns, name).is_some_and(|found| found.kind.is_time() || found.kind == Type::Int)
