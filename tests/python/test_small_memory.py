@@ -1,4 +1,4 @@
-"""Loading under the least `memory` gives what it gives when all fits. The store's `.scratch` shows that work spilled."""
+"""Loading under the least `memory` gives what it gives when all fits. `.scratch` shows that work spilled."""
 
 import json
 

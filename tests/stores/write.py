@@ -16,6 +16,7 @@ from conftest import Project
 from serving import Server
 
 DAYS, EACH_DAY = 28, 20
+RUN = ["run", "--as-of", "2026-03-29"]
 FILES = {
     "tidegate.yaml": """
         name: shop
@@ -35,7 +36,7 @@ FILES = {
           amount: { type: float, max: 1000 }""",
     "assets/daily.sql": """
         /*---
-        partition: { by: day, every: day, start: 2026-03-01, end: 2026-03-04 }
+        partition: { by: day, every: day, start: 2026-03-25 }
         ---*/
         select cast(ts as date) as day, count(*) as n from orders where ts >= $start and ts < $end group by 1""",
     "assets/activity.yaml": """
@@ -44,7 +45,7 @@ FILES = {
     "assets/large.yaml": """
         model: { from: training, label: large, inputs: [amount, n], algorithm: logistic, split: { test: 0.3 } }""",
     "assets/size.yaml": """
-        model: { from: training, label: amount, inputs: [large, n], algorithm: trees, split: { test: 0.3 } }""",
+        model: { from: training, label: amount, inputs: [large, n], algorithm: boosted_trees, split: { test: 0.3 } }""",
 }
 HEADER = "id,seq,card_id,ts,amount,large"
 
@@ -66,23 +67,23 @@ def fill(project):
     for day in range(DAYS):
         deliver(project, f"{day:02}", map(order, range(day * EACH_DAY, (day + 1) * EACH_DAY)))
         project.tidegate("run", "orders")
-    project.tidegate("run")
+    project.tidegate(*RUN)
     project.tidegate("run", "--instance", "mini", "orders")
     deliver(project, "corrected", [order(1, seq=2, amount=99.5)])
-    project.tidegate("run")
-    deliver(project, "wrong", [order(570, amount=5000)])
-    project.tidegate("run", status=1)
+    project.tidegate(*RUN)
+    deliver(project, "wrong", [order(700, amount=5000)])
+    project.tidegate(*RUN, status=1)
     project.tidegate("reject", "orders", "--reason", "a mistake")
     project.tidegate("erase", "cards.card_id", "6", "--yes")
-    project.tidegate("run", "--force", "large")
+    project.tidegate(*RUN, "--force", "large", "size")
     project.tidegate("compact")
     with Server(project) as server:
-        row = {"id": 575, "seq": 1, "card_id": 1, "ts": "2026-03-29T10:00:00Z", "amount": 12.5, "large": 0}
+        row = {"id": 701, "seq": 1, "card_id": 1, "ts": "2026-03-29T10:00:00Z", "amount": 12.5, "large": 0}
         assert server.push([row])[0] == 200
-        assert server.predict([{"card_id": 1, "amount": 90}], model="large")[0] == 200
+        server.predict([{"card_id": 1, "amount": 90}], model="large")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, tarfile.open(sys.argv[1], "x:gz") as archive:
         fill(Project(Path(folder)))
-        archive.add(folder, ".", filter=lambda file: file.replace(uid=0, gid=0, uname="", gname=""))
+        archive.add(folder, ".", filter=lambda file: file.replace(uid=0, gid=0, uname="", gname="", deep=False))

@@ -49,7 +49,18 @@ impl<'a> Settings<'a> {
         let declared = aliases.chain(reading.columns.iter().map(|column| (column.name.as_str(), column))).collect();
         let learned: HashSet<_> = learned.columns().into_iter().map(|column| column.name).collect();
         let (ignore_new, packed) = (ignore_new && !learned.is_empty(), HashSet::new());
-        Ok(Self { reading, zone, memory: memory.clone(), encoding, packed, declared, formats, ignore_new, learned })
+        Ok(Self {
+            reading,
+            zone,
+            memory: memory.clone(),
+            encoding,
+            packed,
+            is_prompt: false,
+            declared,
+            formats,
+            ignore_new,
+            learned,
+        })
     }
 
     /// The column that a heading stands for. `index` names a heading that has no letters.
