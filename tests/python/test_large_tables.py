@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -124,3 +125,26 @@ def test_a_written_file_has_every_row_in_bounded_groups(project):
     sizes = [file.metadata.row_group(group).num_rows for file in files for group in range(file.num_row_groups)]
     assert min(sizes) > 0 and max(sizes) <= 128 * 1024
     assert pl.concat([pl.DataFrame(file.read()) for file in files]).sort("id").equals(frame)
+
+
+def test_other_tools_read_columns_of_a_few_short_texts(project):
+    chance, rows = np.random.default_rng(2), 20_003
+    kinds = {f"of_{count}": [f"k{n}" for n in range(count)] for count in (1, 2, 3, 5, 17, 256, 257)}
+    kinds |= {"edges": ["", "\0", "a", "a\0", "é" * 7, "x" * 15], "longer": ["x" * 15, "x" * 16]}
+    kinds |= {f"{name}_or_none": [*values, None] for name, values in kinds.items()}
+    frame = pl.DataFrame({name: pl.Series(of)[chance.integers(0, len(of), rows)] for name, of in kinds.items()})
+    frame.write_parquet(project.path("kinds.parquet"), row_group_size=7001)
+    project.write("assets/kinds.yaml", "source: { files: kinds.parquet }")
+    project.tidegate("run")
+    project.tidegate("verify")
+    (file,) = project.folder.rglob("part-*.parquet")
+    for read in (pl.read_parquet(file), pl.DataFrame(pq.read_table(file)), duckdb.read_parquet(str(file)).pl()):
+        assert read.equals(frame)
+    for place, column in enumerate(frame):
+        stated = pq.read_metadata(file).row_group(0).column(place).statistics
+        assert stated is None or (stated.min, stated.max, stated.null_count) == (
+            column.min(),
+            column.max(),
+            column.null_count(),
+        )
+    assert project.rows("select count(*) from kinds where of_5 = 'k4'") == [((frame["of_5"] == "k4").sum(),)]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from conftest import Project
 
@@ -120,3 +121,64 @@ def test_drift_is_judged_from_samples_that_waited_on_disk(tmp_path):
     report = twins.tidegate("run", status=1)
     failed = [(check["batch"], check["name"]) for check in report["assets"][0]["checks"] if check["outcome"] == "fail"]
     assert failed == [("data/19.csv", "note.drift")]
+
+
+@pytest.mark.parametrize("key", ["key: id", ""])
+def test_a_diff_does_not_depend_on_memory(tmp_path, key):
+    chance, twins = np.random.default_rng(7), Twins(tmp_path)
+    common, before = (orders(chance, 20_000, 9).with_columns(id=pl.int_range(20_000) + first) for first in (10**6, 0))
+    after = before[500:].with_columns(amount=pl.when(pl.col("seq") == 0).then(99).otherwise("amount"))
+    after = pl.concat([after, before.head(70).with_columns(-pl.col("id") - 1)]).sample(fraction=1, shuffle=True, seed=1)
+    twins.write("assets/orders.yaml", f"source: {{ files: '*.parquet' }}\ndrift: off\n{key}")
+    twins.write("common.parquet", common)
+    for frame in (before, after):
+        twins.write("changing.parquet", frame)
+        for project in twins.both:
+            project.tidegate("run")
+    found, changed = twins.tidegate("diff", "orders@1", "orders"), (before[500:]["seq"] == 0).sum()
+    counts = (70, 500, changed) if key else (70 + changed, 500 + changed, 0)
+    assert [found[part] for part in ("added", "removed", "changed", "unchanged")] == [*counts, 39_500 - changed]
+    assert [column["changed"] for column in found["columns"]] == ([0, 0, 0, changed, 0] if key else [None] * 5)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "sample: { by: cards.card, share: 0.5 }",
+        "sample: { by: cards.card, keys: 900, cover: true }, until: { cards.since: 1975-01-01 }",
+    ],
+)
+def test_a_sample_and_an_erasure_do_not_depend_on_memory(tmp_path, cut):
+    twins = Twins(tmp_path, f"instances: {{ full: {{}}, some: {{ from: full, {cut} }} }}")
+    cards = pl.DataFrame({"card": range(5000)}).with_columns(since=pl.col("card").cast(pl.Date))
+    twins.write("cards.parquet", cards)
+    twins.write("orders.parquet", orders(np.random.default_rng(8), 40_000, 50_000))
+    twins.write("assets/cards.yaml", "source: { files: cards.parquet }")
+    twins.write(
+        "assets/orders.yaml",
+        "source: { files: orders.parquet }\nkey: id\nupsert: {}\ncolumns: { card: { references: cards.card } }",
+    )
+    twins.write("assets/copies.sql", "select id, card from orders")
+    twins.tidegate("run")
+    twins.tidegate("run", "--instance", "some")
+    whole, kept = twins.table("history.orders"), twins.table("cards", "--instance", "some")
+    sampled = twins.table("history.orders", "--instance", "some")
+    assert 900 <= len(kept) < 3000
+    assert sampled.sort(pl.all()).equals(whole.join(kept, on="card", how="semi").sort(pl.all()))
+
+    twins.write("assets/copies.sql", "select id, card, seq from orders")
+    twins.tight.tidegate("run"), twins.ample.tidegate("run")
+    twins.tidegate("erase", "cards.card", "7", "--yes")
+    assert set(twins.table("copies@1")["card"]) == set(twins.table("orders")["card"]) != set(whole["card"])
+
+
+def test_a_batch_that_cannot_fit_is_refused_with_the_size_needed(project):
+    project.write("tidegate.yaml", "name: shop\nmemory: 100MB")
+    project.write("assets/zeros.yaml", "source: { files: zeros.arrow }")
+    zeros = pa.table({"zero": np.zeros(10_000_000)})
+    with pa.ipc.new_file(
+        project.path("zeros.arrow"), zeros.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
+    ) as file:
+        file.write_table(zeros)
+    project.tidegate("run", status=3)
+    assert b"a batch of it must be held whole, which takes a `memory` of 161MB or more" in b"".join(project.printed)

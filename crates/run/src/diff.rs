@@ -98,9 +98,9 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
     let key: Vec<Column> = shared.iter().filter(|column| new.notes.key.contains(&column.name)).cloned().collect();
     let key = if old.notes.key == new.notes.key && key.len() == new.notes.key.len() { key } else { vec![] };
     let private = &old_private | &new_private;
-    let ((before, old_profile), (after, new_profile)) =
-        (Rows::look(old_runner, &old, &shared, &private)?, Rows::look(new_runner, &new, &shared, &private)?);
-    let Comparison { added, removed, changed, unchanged, cells } = compare(before, after, &key, &shared)?;
+    let (mut before, mut after) = (Rows::new(old_runner, &old, &private), Rows::new(new_runner, &new, &private));
+    let Comparison { added, removed, changed, unchanged, cells } = compare(&mut before, &mut after, &key, &shared)?;
+    let (old_profile, new_profile) = (before.into_profile(), after.into_profile());
     let key_names = key.iter().map(|column| column.name.clone()).collect();
     let mut diff = Diff { a, b, key: key_names, added, removed, changed, unchanged, columns: vec![] };
     let mut seen = BTreeSet::new();

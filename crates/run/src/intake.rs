@@ -11,7 +11,7 @@ use arrow::datatypes::{FieldRef, Int8Type, Int64Type, SchemaRef, TimestampMicros
 use parking_lot::Mutex;
 use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform, schema_of};
 use tidegate_store::upsert::with_origin;
-use tidegate_store::{Build, Holder, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
+use tidegate_store::{Build, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
 
 use crate::erase::{ERASED, Marked};
 use crate::gate::{Inspector, Tally};
@@ -40,7 +40,6 @@ pub(crate) struct Intake<'a> {
     pub partitions: Option<(String, Calendar)>,
     pub keep: Keep<'a>,
     pub erased: Marked,
-    pub holder: Holder,
     pub gathered: Mutex<Gathered>,
 }
 
@@ -61,16 +60,7 @@ impl<'a> Intake<'a> {
     ) -> Result<Self> {
         let erased = job.asset.reads_outside().then(|| Marked::load(job.project, job.store, &job.asset.name));
         let erased = erased.transpose()?.unwrap_or_default();
-        Ok(Self {
-            job,
-            inspector,
-            drops,
-            partitions: None,
-            keep,
-            erased,
-            holder: Holder::new(&job.project.memory),
-            gathered: Mutex::default(),
-        })
+        Ok(Self { job, inspector, drops, partitions: None, keep, erased, gathered: Mutex::default() })
     }
 
     /// Takes neighbouring rows, which have the table's columns and then perhaps their origin.
@@ -118,14 +108,15 @@ impl<'a> Intake<'a> {
         }
         pieces.retain(|piece| piece.segment.rows > 0);
         self.hold(pieces)?;
-        tally.hold(&self.holder)?;
+        tally.hold(&self.job.holder)?;
         self.gathered.lock().note(lot, tally);
         Ok(())
     }
 
     fn hold(&self, pieces: Vec<Piece>) -> Result<()> {
-        let held =
-            |pieces: Vec<Piece>| pieces.into_iter().map(|piece| self.holder.hold(piece)).collect::<Result<Vec<_>, _>>();
+        let held = |pieces: Vec<Piece>| {
+            pieces.into_iter().map(|piece| self.job.holder.hold(piece)).collect::<Result<Vec<_>, _>>()
+        };
         let Keep::Staged(stage) = self.keep else {
             let pieces = held(pieces)?;
             self.gathered.lock().pieces.extend(pieces);
@@ -143,7 +134,7 @@ impl<'a> Intake<'a> {
         }
         drop(gathered);
         if !due.is_empty() {
-            let written = stage.write(due)?;
+            let written = stage.write_behind(due)?;
             self.gathered.lock().pieces.extend(written);
         }
         Ok(())
@@ -170,11 +161,14 @@ impl<'a> Intake<'a> {
         Ok(batch)
     }
 
-    pub fn finish(self) -> Gathered {
+    pub fn finish(self) -> Result<Gathered> {
+        if let Keep::Staged(stage) = self.keep {
+            stage.flush()?;
+        }
         let mut gathered = self.gathered.into_inner();
         gathered.pieces.append(&mut gathered.loose);
         gathered.pieces.sort_by_key(|piece| (piece.segment.lot, piece.segment.position));
-        gathered
+        Ok(gathered)
     }
 }
 

@@ -11,7 +11,7 @@ use tidegate_core::{Cancel, Column, Digest, Type};
 use tidegate_project::sql::Sql;
 use tidegate_project::{Asset, Check, Env, Literal, Problem, Project};
 use tidegate_python::Libraries;
-use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store, Taken};
+use tidegate_store::{Basis, Build, Head, Holder, Ledger, Record, Stage, Status, Store, Taken};
 
 use crate::decide::{self, Reason};
 use crate::engine::{Bindings, Engine, Formula};
@@ -32,6 +32,8 @@ pub(crate) struct Job<'a> {
     pub reasons: &'a [Reason],
     /// Those that its Python last ran on, in this attempt.
     pub libraries: Mutex<Option<Libraries>>,
+    /// For rows that wait until it ends.
+    pub holder: Holder,
     pub attempt: u32,
     pub started: std::time::Instant,
 }

@@ -187,6 +187,7 @@ impl Runner<'_> {
             wanted,
             reasons,
             libraries: Default::default(),
+            holder: tidegate_store::Holder::new(&self.project.memory),
             attempt: 1,
             started,
         }

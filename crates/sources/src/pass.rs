@@ -18,6 +18,9 @@ use crate::rows::{Findings, Rows};
 use crate::settings::Settings;
 use crate::{Batches, Error, Input, Part, format, limits};
 
+/// Of many small files, about so many are sampled.
+const SAMPLED_FILES: usize = 100;
+
 pub type Sink<'a> = &'a (dyn Fn(Part) -> bool + Sync);
 
 pub struct Reader<'a> {
@@ -93,11 +96,16 @@ impl<'a> Reader<'a> {
     /// Each input's findings and content, as far as a limit lets it read, and whether every row was handed on.
     pub fn read(self, opened: &[Opened]) -> Result<(Vec<(Findings, Digest)>, bool), Error> {
         let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        // A small file's sample is all of it, so sampling each would cost as much as a second pass does, and that is rare.
+        let is_small =
+            |input: &Input| matches!(input, Input::File(found) if format::text_size(found) <= 4 * self.stretch as u64);
+        let skips = self.is_sample() && !self.is_limited() && self.inputs.iter().all(is_small);
+        let step = if skips { (self.inputs.len() / SAMPLED_FILES).max(1) } else { 1 };
         let work = |_: &Scope| {
             let turns = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for input in turns.take_while(|input| *input < self.inputs.len() && self.go_on().is_ok()) {
                 let task = Task { reader: &self, input, captured: OnceLock::new(), findings: Mutex::default() };
-                let outcome = task.read(&opened[input]);
+                let outcome = if input.is_multiple_of(step) { task.read(&opened[input]) } else { Default::default() };
                 done.lock().push((input, outcome));
             }
         };

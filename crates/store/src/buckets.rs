@@ -44,7 +44,7 @@ impl Buckets {
 
     /// Parts are ranges of hashes, in order.
     pub fn part_of(&self, hash: u64) -> usize {
-        ((u128::from(hash) * self.parts.len() as u128) >> 64) as usize
+        part_of(hash, self.parts.len())
     }
 
     /// `fill` is given a list for each part, to add records to.
@@ -68,4 +68,8 @@ impl Buckets {
         (0..=part.chunks.len())
             .map(move |chunk| part.chunks.get(chunk).map_or_else(|| Ok(part.open.clone().into()), Held::words))
     }
+}
+
+pub(crate) fn part_of(hash: u64, parts: usize) -> usize {
+    ((u128::from(hash) * parts as u128) >> 64) as usize
 }

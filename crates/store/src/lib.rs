@@ -4,6 +4,8 @@
 //! and never change afterwards.
 
 mod buckets;
+mod categories;
+mod changes;
 mod delta;
 mod erasure;
 mod error;
@@ -15,6 +17,7 @@ mod journal;
 pub mod keys;
 mod lease;
 mod ledger;
+mod lookup;
 mod parquet;
 mod piece;
 mod record;
@@ -33,6 +36,7 @@ pub use holder::{Claim, Held, Holder, in_turns};
 pub use journal::{Entry, Update};
 pub use lease::Lease;
 pub use ledger::*;
+pub use lookup::{Entries, Lookup};
 pub use piece::{Piece, bytes_of, select, totals};
 pub use record::*;
 pub use stage::Stage;

@@ -14,13 +14,15 @@ use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::ColumnDescPtr;
 use tidegate_core::Column;
 
+use crate::categories::Categories;
 use crate::{Error, Result, Storage, select};
 
 /// A row group is the least that is decoded, skipped by its statistics or copied, so it is kept smallish.
@@ -68,8 +70,9 @@ fn writer(sample: &RecordBatch, capacity: usize) -> Result<(SerializedFileWriter
         ArrowWriter::try_new_with_options(bytes, schema, options)?.into_serialized_writer()
     };
     let encoder = |(field, array): (&FieldRef, &ArrayRef)| {
-        let (_, factory) = start(Vec::new(), Arc::new(Schema::new([field.clone()])), encoding(array))?;
-        Ok(Encoder { field: field.clone(), factory })
+        let (alone, factory) = start(Vec::new(), Arc::new(Schema::new([field.clone()])), encoding(array))?;
+        let is_flat_text = field.is_nullable() && *field.data_type() == DataType::Utf8;
+        Ok(Encoder { field: field.clone(), factory, text: is_flat_text.then(|| alone.schema_descr().column(0)) })
     };
     let encoders = sample.schema_ref().fields().iter().zip(sample.columns()).map(encoder).collect::<Result<_>>()?;
     Ok((start(Vec::with_capacity(capacity), sample.schema(), WriterProperties::builder())?.0, encoders))
@@ -101,6 +104,8 @@ fn encoding(array: &ArrayRef) -> WriterPropertiesBuilder {
 struct Encoder {
     field: FieldRef,
     factory: ArrowRowGroupWriterFactory,
+    /// The column, if it is one of text.
+    text: Option<ColumnDescPtr>,
 }
 
 impl Encoder {
@@ -109,6 +114,13 @@ impl Encoder {
         arrays: impl IntoIterator<Item = &'a ArrayRef>,
         out: &mut SerializedRowGroupWriter<Vec<u8>>,
     ) -> Result<()> {
+        let arrays: Vec<&ArrayRef> = arrays.into_iter().collect();
+        if let Some(column) = &self.text
+            && let Some(categories) = Categories::of(&arrays)
+        {
+            let (bytes, closed) = categories.encode(column.clone())?;
+            return Ok(out.append_column(&bytes, closed)?);
+        }
         // Only encryption looks at the row group's number.
         let mut leaves = self.factory.create_column_writers(0)?;
         for array in arrays {
@@ -116,6 +128,19 @@ impl Encoder {
             values.iter().zip(&mut leaves).try_for_each(|(values, leaf)| leaf.write(values))?;
         }
         Ok(leaves.into_iter().try_for_each(|leaf| leaf.close()?.append_to_row_group(out))?)
+    }
+}
+
+/// A column chunk that is already encoded, as the library takes one.
+pub(crate) fn closed(metadata: ColumnChunkMetaData, rows_written: u64) -> ColumnCloseResult {
+    let bytes_written = metadata.byte_range().1;
+    ColumnCloseResult {
+        bytes_written,
+        rows_written,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
     }
 }
 
@@ -252,17 +277,7 @@ impl Opened {
                     }
                     continue;
                 }
-                let metadata = group.column(leaf).clone();
-                let (bytes_written, rows_written) = (metadata.byte_range().1, group.num_rows().cast_unsigned());
-                let close = ColumnCloseResult {
-                    bytes_written,
-                    rows_written,
-                    metadata,
-                    bloom_filter: None,
-                    column_index: None,
-                    offset_index: None,
-                };
-                out.append_column(&old, close)?;
+                out.append_column(&old, closed(group.column(leaf).clone(), group.num_rows().cast_unsigned()))?;
             }
             out.close()?;
         }

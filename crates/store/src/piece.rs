@@ -204,6 +204,23 @@ impl Store {
         Ok(found)
     }
 
+    /// `columns` of some rows of a file, which are given in rising order.
+    pub fn pick(&self, path: &str, file: &DataFile, columns: &[Column], rows: &[u32]) -> Result<Vec<RecordBatch>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (file, mut batches) = (Opened::new(&self.storage, path, file.size)?, Vec::new());
+        for (group, span) in file.groups().into_iter().enumerate() {
+            let before = |end: u64| rows.partition_point(|row| u64::from(*row) < end);
+            let within =
+                Vec::from_iter(rows[before(span.start)..before(span.end)].iter().map(|row| row - span.start as u32));
+            if !within.is_empty() {
+                batches.extend(file.read(group, columns, Some(&within))?);
+            }
+        }
+        Ok(batches)
+    }
+
     /// Every column that any of the pieces has. Older files may lack the newer ones.
     pub fn columns_in(&self, pieces: &[Piece]) -> Result<Vec<Column>> {
         let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
@@ -251,47 +268,5 @@ impl Store {
     /// `columns` of the pieces, in order.
     pub fn read(&self, pieces: &[Piece], columns: &[Column]) -> Result<Vec<RecordBatch>> {
         Ok(self.scan(pieces, columns, |_, batch| Ok::<_, Error>(batch))?.into_iter().flatten().collect())
-    }
-
-    /// `columns` of the rows that were added to a table or removed from it after journal entry `since`. None if that
-    /// cannot be told, because its columns have changed or `gc` has taken a file.
-    pub fn changed_rows(&self, asset: &str, since: u64, columns: &[Column]) -> Result<Option<Vec<RecordBatch>>> {
-        let mut files: BTreeMap<String, (u64, i64)> = BTreeMap::new();
-        for update in
-            self.history(asset, since)?.into_iter().filter_map(|entry| entry.update).filter(|update| update.new_version)
-        {
-            if update.change.columns.is_some() {
-                return Ok(None);
-            }
-            let added = update.change.added.into_iter().map(|(path, file)| (path, (file.holds, file.size), 1));
-            let removed = update.change.removed.into_iter().map(|(path, file)| (path, file, -1));
-            for (path, (_, size), sign) in added.chain(removed).filter(|(_, (holds, _), _)| *holds == Holding::Table) {
-                files.entry(path).or_insert((size, 0)).1 += sign;
-            }
-        }
-        let read = |(path, (size, sign)): (&String, &(u64, i64))| {
-            let file = Opened::new(&self.storage, path, *size)?;
-            let groups =
-                (0..file.groups().len()).map(|group| file.read(group, columns, None)).collect::<Result<Vec<_>>>()?;
-            Ok(groups.into_iter().flatten().map(|batch| (*sign, row_hashes(&batch), batch)).collect::<Vec<_>>())
-        };
-        let batches: Vec<_> =
-            match files.par_iter().filter(|(_, (_, sign))| *sign != 0).map(read).collect::<Result<Vec<_>>>() {
-                Err(error) if error.is_missing_file() => return Ok(None),
-                other => other?.into_iter().flatten().collect(),
-            };
-        // A rewritten file repeats most rows of the one that it replaces, and those cancel.
-        let mut net = foldhash::HashMap::<Digest, i64>::default();
-        if batches.iter().all(|(sign, ..)| *sign > 0) {
-            return Ok(Some(batches.into_iter().map(|(.., batch)| batch).collect()));
-        }
-        for (sign, hashes, _) in &batches {
-            hashes.iter().for_each(|hash| *net.entry(*hash).or_default() += sign);
-        }
-        let changed = |(_, hashes, batch): &(i64, Vec<Digest>, RecordBatch)| {
-            let mask = hashes.iter().map(|hash| net[hash] != 0).collect::<Vec<_>>().into();
-            Ok(arrow::compute::filter_record_batch(batch, &mask)?)
-        };
-        batches.par_iter().map(changed).collect::<Result<_>>().map(Some)
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! Invariant: a staged file is deleted only if no journal entry can possibly name it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use tidegate_core::{Cancel, Column, Digest};
@@ -25,11 +26,13 @@ pub struct Stage<'a> {
     asset: &'a str,
     cancel: &'a Cancel,
     written: Mutex<BTreeSet<String>>,
+    /// Files on their way to the storage, oldest first.
+    going: Mutex<VecDeque<JoinHandle<Result<()>>>>,
 }
 
 impl Store {
     pub fn stage<'a>(&'a self, asset: &'a str, cancel: &'a Cancel) -> Stage<'a> {
-        Stage { store: self, asset, cancel, written: Mutex::default() }
+        Stage { store: self, asset, cancel, written: Mutex::default(), going: Mutex::default() }
     }
 }
 
@@ -56,7 +59,27 @@ fn decoded(rows: u64, size: u64, width: u64) -> u64 {
 
 impl Stage<'_> {
     /// Writes the pieces to new files, and gives them back as pieces of those files.
-    pub fn write(&self, mut pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+    pub fn write(&self, pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        self.pack(pieces, |holds, bytes, segments| self.put_file(holds, &bytes, segments))
+    }
+
+    /// As [`Stage::write`], but the thread goes on to other work while the disk or the network is busy. The pieces cannot
+    /// be read before [`Stage::flush`].
+    pub fn write_behind(&self, pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        self.pack(pieces, |holds, bytes, segments| self.put_behind(holds, bytes, segments))
+    }
+
+    /// Waits until all that has been written behind is durable. No thread may be writing behind meanwhile.
+    pub fn flush(&self) -> Result<()> {
+        let going = std::mem::take(&mut *self.going.lock());
+        Vec::from_iter(going.into_iter().map(arrival)).into_iter().collect()
+    }
+
+    fn pack(
+        &self,
+        mut pieces: Vec<Piece>,
+        put: impl Fn(Holding, Vec<u8>, Vec<Segment>) -> Result<Vec<Piece>> + Sync,
+    ) -> Result<Vec<Piece>> {
         pieces.retain(|piece| piece.segment.rows > 0);
         pieces.sort_by_key(Piece::order);
         let (mut packs, mut rows, mut bytes) = (Vec::<Vec<Piece>>::new(), 0, 0);
@@ -76,7 +99,10 @@ impl Stage<'_> {
                 }
             }
         }
-        Ok(in_turns(packs, |pack| self.write_pack(&pack))?.concat())
+        Ok(in_turns(packs, |pack| {
+            self.encode(&pack)?.map_or(Ok(vec![]), |(bytes, segments)| put(pack[0].holds, bytes, segments))
+        })?
+        .concat())
     }
 
     /// How many columns the pieces in files have, going by the last.
@@ -85,11 +111,11 @@ impl Stage<'_> {
         Ok(self.store.columns_in(last.map_or(&[], std::slice::from_ref))?.len() as u64)
     }
 
-    fn write_pack(&self, pack: &[Piece]) -> Result<Vec<Piece>> {
+    fn encode(&self, pack: &[Piece]) -> Result<Option<(Vec<u8>, Vec<Segment>)>> {
         self.cancel.check()?;
         let columns = self.store.columns_in(pack)?;
         let runs = self.store.scan(pack, &columns, |_, batch| Ok::<_, Error>(batch))?;
-        let Some(sample) = runs.iter().flatten().max_by_key(|batch| batch.num_rows()) else { return Ok(vec![]) };
+        let Some(sample) = runs.iter().flatten().max_by_key(|batch| batch.num_rows()) else { return Ok(None) };
         let mut segments: Vec<Segment> = Vec::new();
         for Piece { segment, .. } in pack {
             match segments.last_mut().filter(|last| last.lot == segment.lot) {
@@ -97,23 +123,44 @@ impl Stage<'_> {
                 None => segments.push(*segment),
             }
         }
-        self.put_file(pack[0].holds, &encode(&runs, sample)?, segments)
+        Ok(Some((encode(&runs, sample)?, segments)))
     }
 
-    pub(crate) fn put_file(&self, holds: Holding, bytes: &[u8], segments: Vec<Segment>) -> Result<Vec<Piece>> {
+    fn put_file(&self, holds: Holding, bytes: &[u8], segments: Vec<Segment>) -> Result<Vec<Piece>> {
+        let (path, pieces) = self.name(holds, bytes, segments);
+        self.put(&path, bytes).map(|()| pieces)
+    }
+
+    pub(crate) fn put_behind(&self, holds: Holding, bytes: Vec<u8>, segments: Vec<Segment>) -> Result<Vec<Piece>> {
+        self.cancel.check()?;
+        let ((path, pieces), storage) = (self.name(holds, &bytes, segments), self.store.storage.clone());
+        self.written.lock().insert(path.clone());
+        let put = move || storage.create(&path, &bytes).map_err(Error::io("write", &path));
+        let thread = std::thread::Builder::new().spawn(put).map_err(Error::io("write the files of", self.asset))?;
+        let mut going = self.going.lock();
+        going.push_back(thread);
+        let oldest = if going.len() > rayon::current_num_threads() { going.pop_front() } else { None };
+        drop(going);
+        oldest.map_or(Ok(()), arrival).map(|()| pieces)
+    }
+
+    /// A new path, and the pieces of a file there.
+    fn name(&self, holds: Holding, bytes: &[u8], segments: Vec<Segment>) -> (String, Vec<Piece>) {
         let name = uuid::Uuid::new_v4().simple();
         let path = match holds {
             Holding::Table => format!("{}/part-{name}.parquet", table_folder(self.asset)),
             _ => format!("side/{}/{holds}-{name}.parquet", self.asset),
         };
-        let checksum = self.put(&path, bytes)?;
-        Ok(Piece::of_file(&path, &Arc::new(DataFile { holds, size: bytes.len() as u64, checksum, segments })).collect())
+        let file = DataFile { holds, size: bytes.len() as u64, checksum: Digest::of_bytes(bytes), segments };
+        let pieces = Piece::of_file(&path, &Arc::new(file)).collect();
+        (path, pieces)
     }
 
     pub fn attach(&self, ledger: &mut Ledger, kind: Attached, bytes: &[u8]) -> Result<()> {
         if ledger.attachments.get(&kind).is_none_or(|old| old.checksum != Digest::of_bytes(bytes)) {
             let path = format!("side/{}/{kind}-{}", self.asset, uuid::Uuid::new_v4().simple());
-            ledger.attachments.insert(kind, Attachment { checksum: self.put(&path, bytes)?, path });
+            self.put(&path, bytes)?;
+            ledger.attachments.insert(kind, Attachment { checksum: Digest::of_bytes(bytes), path });
         }
         Ok(())
     }
@@ -127,11 +174,10 @@ impl Stage<'_> {
         self.store.root.link(&pairs).map_err(Error::io("link the files of", self.asset))
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<Digest> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.cancel.check()?;
         self.written.lock().insert(path.to_owned());
-        self.store.storage.create(path, bytes).map_err(Error::io("write", path))?;
-        Ok(Digest::of_bytes(bytes))
+        self.store.storage.create(path, bytes).map_err(Error::io("write", path))
     }
 
     /// Rewrites the pieces with these columns, for a change of type. Their hashes change with it.
@@ -189,6 +235,7 @@ impl Stage<'_> {
     /// Publishes the asset's next state in one journal entry.
     pub fn commit(&self, record: Record, head: Head, ledger: Ledger) -> Result<()> {
         self.cancel.check()?;
+        self.flush()?;
         let attached = |ledger: &Ledger, kind| ledger.attachments.get(&kind).map(|found| found.path.clone());
         let before = self.store.ledger(self.asset)?;
         let stale = Attached::TRANSIENT
@@ -206,8 +253,13 @@ impl Stage<'_> {
     }
 }
 
+fn arrival(writer: JoinHandle<Result<()>>) -> Result<()> {
+    writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
+        drop(self.flush());
         // Whatever cannot be deleted now is left for `gc`.
         self.written.get_mut().iter().for_each(|path| drop(self.store.storage.delete(path)));
     }

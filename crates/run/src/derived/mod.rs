@@ -263,7 +263,7 @@ fn deduplicate(
         pieces.into_iter().partition(|piece| piece.holds == Holding::Table);
     let (count, (rule, deletes)) =
         (totals(&rows).0, crate::source::upsert_rule(inspector.job, upsert, inspector.columns, vec![])?);
-    let incoming = Incoming::new(&rule, rows, &inspector.job.project.memory, |batch| {
+    let incoming = Incoming::new(&rule, rows, &inspector.job.holder, |batch| {
         deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose()
     })?;
     count_dropped(report, "superseded", incoming.superseded());
@@ -304,7 +304,7 @@ pub(crate) fn whole(
     let results = Results::new(&inspector, stage);
     let intake = results.intake(drops)?;
     take(&results, &intake)?;
-    results.gathered.lock().absorb(intake.finish());
+    results.gathered.lock().absorb(intake.finish()?);
     let judged = results.judge(&mut gate, vec![(None, job.asset.name.clone())], &ledger, &mut report)?;
     ledger.notes.is_left_behind = judged.has_rejected;
     let kept = if judged.replaced.is_empty() { ledger.pieces(&KEPT) } else { vec![] };

@@ -280,7 +280,14 @@ fn stale(
             };
             let reader = program.reader(table).filter(|_| table.shelf == Shelf::Published);
             let changed = reader
-                .map(|plan| Ok::<_, Error>(job.store.changed_rows(&table.name, seen.entry, &plan.reads(table)?)?))
+                .map(|plan| {
+                    Ok::<_, Error>(job.store.changed_rows(
+                        &table.name,
+                        seen.entry,
+                        &plan.reads(table)?,
+                        &job.project.memory,
+                    )?)
+                })
                 .transpose()?
                 .flatten();
             let reached = reader
@@ -333,7 +340,7 @@ fn run(job: &Job, program: &Program, results: &Results, starts: &[Instant], cale
             })?;
             done += wave.len();
         }
-        results.gathered.lock().absorb(intake.finish());
+        results.gathered.lock().absorb(intake.finish()?);
     }
     Ok(())
 }

@@ -111,21 +111,23 @@ impl<'a> Copies<'a> {
                     .map(|origin| search.telling.get(origin).filter(|telling| telling.says_something()))
             };
             let Some(telling) = found().flatten().next() else { continue };
-            let any = |test: &(dyn Fn(&u64) -> bool + Sync)| {
-                let has = |batch: RecordBatch| Ok(hashes(batch.columns())?.iter().flatten().any(test));
+            let any = |test: &(dyn Fn(Vec<u64>) -> Result<bool> + Sync)| {
+                let has = |batch: RecordBatch| test(hashes(batch.columns())?.into_iter().flatten().collect());
                 Ok::<_, Error>(stored.scan(store, |column| column.name == name, has)?.contains(&true))
             };
             // A number that is made from an id may be a count of ids, so it is believed only under the id's own name.
             let is_believed = found().all(|other| other.is_some_and(|other| other.own == telling.own))
                 && (kind == Type::Text
                     || !origins.is_guessed && origins.columns.iter().any(|(_, origin)| *origin == name));
-            if is_believed && !any(&|hash| !found().flatten().any(|telling| telling.all.contains(hash)))? {
+            let has_stranger = |values| {
+                Ok(!found().flatten().try_fold(values, |values, telling| telling.strangers(values))?.is_empty())
+            };
+            let is_theirs = |hash: &u64| {
+                found().flatten().any(|telling| telling.own.contains(hash) || telling.refers.contains(hash))
+            };
+            if is_believed && !any(&has_stranger)? {
                 copies.0.push((name, telling));
-            } else if !is_measure
-                || any(&|hash| {
-                    found().flatten().any(|telling| telling.own.contains(hash) || telling.refers.contains(hash))
-                })?
-            {
+            } else if !is_measure || any(&|values| Ok(values.iter().any(is_theirs)))? {
                 return Ok(None);
             }
         }

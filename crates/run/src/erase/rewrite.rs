@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use tidegate_profile::Baseline;
-use tidegate_store::{Attached, Files, Head, Ledger, Record, Stage};
+use tidegate_store::{Attached, Files, Head, Ledger, Record, Stage, in_turns};
 
 use super::derived::Verdict;
 use super::search::Found;
@@ -38,10 +37,10 @@ impl Rewriter<'_> {
                     rewrite(&stage, stored, |batch| Ok(found.marked.without(batch)?.unwrap_or_else(|| batch.clone())))?
                 }
             };
-            Ok((stored.path.clone(), Some(files)))
+            Ok::<_, Error>((stored.path.clone(), Some(files)))
         };
-        let chosen = found.files.par_iter().filter(|(stored, _)| stored.is_current || !current_only);
-        let fates: BTreeMap<_, _> = chosen.map(rewrite).collect::<Result<_>>()?;
+        let chosen = found.files.iter().filter(|(stored, _)| stored.is_current || !current_only);
+        let fates: BTreeMap<_, _> = in_turns(chosen.collect(), rewrite)?.into_iter().collect();
         self.commit(source, &stage, &fates, !current_only)?;
         let made = fates.into_iter().filter_map(|(path, files)| Some((path, (store.instance().to_owned(), files?))));
         self.rewritten.0.lock().extend(made);
@@ -56,9 +55,9 @@ impl Rewriter<'_> {
                 Verdict::Holds(_, copies) => Some(rewrite(&stage, stored, |batch| copies.without(batch))?),
                 Verdict::Unsure => None,
             };
-            Ok((stored.path.clone(), files))
+            Ok::<_, Error>((stored.path.clone(), files))
         };
-        self.commit(asset, &stage, &files.par_iter().map(fate).collect::<Result<_>>()?, true)
+        self.commit(asset, &stage, &in_turns(files.iter().collect(), fate)?.into_iter().collect(), true)
     }
 
     fn commit(

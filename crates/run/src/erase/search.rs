@@ -65,7 +65,7 @@ impl Search {
         let may_tell = |Column { name, kind }: &Column| {
             *kind == Type::Text || marked.reads(name) || key == [name.as_str()] || is_entity(name)
         };
-        let values = Seen::default();
+        let values = Seen::new(&runner.project.memory, files.iter().map(|stored| stored.file.rows() as usize).sum());
         let look = |batch: RecordBatch| {
             let own = marked.rows(&batch)?;
             values.add(&batch, &own)?;
@@ -77,7 +77,10 @@ impl Search {
         };
         let files: Vec<_> =
             files.into_par_iter().map(count).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        self.telling.extend(values.finish(&marked).map(|(column, telling)| ((source.to_owned(), column), telling)));
+        for telling in values.finish(&marked) {
+            let (column, telling) = telling?;
+            self.telling.insert((source.to_owned(), column), telling);
+        }
         let during = files.iter().map(|(stored, _)| stored.since..u64::MAX).fold(collected, spanning);
         self.sources.insert(source.to_owned(), Found { marked, files, during });
         Ok(())

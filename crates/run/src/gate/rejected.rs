@@ -7,7 +7,7 @@ use arrow::compute::take_record_batch;
 use foldhash::HashMap;
 use tidegate_core::Digest;
 use tidegate_profile::fingerprint::row_hashes;
-use tidegate_store::{Holder, Holding, Lot, Piece, beside, select};
+use tidegate_store::{Holding, Lot, Piece, beside, select};
 
 use super::{FAILED_CHECKS, Gate};
 use crate::intake::{filter, labelled};
@@ -19,7 +19,7 @@ const NAMES_BYTES: usize = 250;
 impl Gate<'_> {
     /// Adds rows that failed a check which is not one of the intake's.
     pub fn reject_all(&mut self, name: &str, pieces: &[Piece]) -> Result<()> {
-        self.rejected.push(self.failing(name, pieces, &Holder::new(&self.job.project.memory))?);
+        self.rejected.push(self.failing(name, pieces)?);
         Ok(())
     }
 
@@ -35,13 +35,13 @@ impl Gate<'_> {
 
     /// When batches stop and no row is to blame, all their rows are there to be seen.
     fn whole_batches(&self) -> Result<Vec<Piece>> {
-        let holder = Holder::new(&self.job.project.memory);
-        let each = self.unexplained.iter().map(|(failed, pieces)| self.failing(failed, pieces, &holder));
+        let each = self.unexplained.iter().map(|(failed, pieces)| self.failing(failed, pieces));
         Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// All the rows of the pieces, as having `failed`.
-    fn failing(&self, failed: &str, pieces: &[Piece], holder: &Holder) -> Result<Vec<Piece>> {
+    fn failing(&self, failed: &str, pieces: &[Piece]) -> Result<Vec<Piece>> {
+        let holder = &self.job.holder;
         let label = |piece: &Piece, batch: RecordBatch| {
             let names = Arc::new(StringArray::new_repeated(failed, batch.num_rows()));
             let rows = vec![labelled(&batch, self.columns, FAILED_CHECKS, names)?];
@@ -61,7 +61,7 @@ impl Gate<'_> {
             2 * piece.bytes() as usize + piece.segment.rows as usize * (8 * self.columns.len() + NAMES_BYTES)
         };
         let (memory, wanted) = (&self.job.project.memory, looks.iter().flatten().map(size).sum());
-        let (room, holder) = (memory.take(wanted), Holder::new(memory));
+        let (room, holder) = (memory.take(wanted), &self.job.holder);
         let count = room.parts(wanted);
         let divide = |_: &Piece, batch: RecordBatch| {
             let mut rows = vec![Vec::new(); count];

@@ -231,7 +231,8 @@ impl Gate<'_> {
                 rejected.extend(inspector.rejected(&batch, &[(name, fails)])?);
                 start += batch.num_rows() as u64;
             }
-            Ok((failing, Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, rejected)))
+            let rejected = Piece::hashed(Holding::Rejected, piece.segment.lot, piece.segment.position, rejected);
+            Ok((failing, self.job.holder.hold(rejected)?))
         };
         let found = pieces
             .par_iter()
@@ -263,22 +264,22 @@ impl Gate<'_> {
 impl Inspector<'_> {
     /// Tallies rows that are already stored, as if they had just arrived.
     pub fn inspect_stored(&self, table: Vec<Piece>, dropped: &[Piece]) -> Result<Gathered> {
+        let gathered = parking_lot::Mutex::new(Gathered::default());
         let inspect = |piece: &Piece, batch: RecordBatch| {
             let (mut tally, segment) = (self.tally(), piece.segment);
             self.job.cancel.check()?;
             tally.rows_in = batch.num_rows() as u64;
             let rejected = self.inspect(&batch, segment.lot, segment.position, &mut tally)?;
-            Ok::<_, Error>((
-                segment.lot,
-                tally,
-                rejected.map(|rows| Piece::hashed(Holding::Rejected, segment.lot, segment.position, vec![rows])),
-            ))
+            tally.hold(&self.job.holder)?;
+            gathered.lock().note(segment.lot, tally);
+            let hold = |rows| {
+                self.job.holder.hold(Piece::hashed(Holding::Rejected, segment.lot, segment.position, vec![rows]))
+            };
+            Ok::<_, Error>(rejected.map(hold).transpose()?)
         };
-        let mut gathered = Gathered::default();
-        for (lot, tally, rejected) in self.job.store.scan(&table, self.columns, inspect)?.into_iter().flatten() {
-            gathered.note(lot, tally);
-            gathered.pieces.extend(rejected);
-        }
+        let rejected = self.job.store.scan(&table, self.columns, inspect)?;
+        let mut gathered = gathered.into_inner();
+        gathered.pieces.extend(rejected.into_iter().flatten().flatten());
         for piece in dropped {
             let mut tally = self.tally();
             tally.rows_in = piece.segment.rows;

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use tidegate_core::Digest;
 use tidegate_project::{Asset, Instance, PROJECT_FILE, Problem};
-use tidegate_store::{Basis, Build, Ledger, Piece, Stage, Status, Store, Taken};
+use tidegate_store::{Basis, Build, Ledger, Piece, Stage, Status, Store, Taken, in_turns};
 
 use super::cut::Cut;
 use super::links::{Links, files};
@@ -124,8 +123,9 @@ impl<'a> Lender<'a> {
                 start += batch.num_rows();
                 filter(&batch, rows.slice(start - batch.num_rows(), batch.num_rows()))
             })?;
-            Ok(if taken.iter().any(Piece::is_large) { stage.write(taken)? } else { taken })
+            let held = |taken: Vec<Piece>| taken.into_iter().map(|piece| job.holder.hold(piece)).collect();
+            Ok::<_, Error>(if taken.iter().any(Piece::is_large) { stage.write(taken) } else { held(taken) }?)
         };
-        Ok(parted.into_par_iter().map(take).collect::<Result<Vec<_>>>()?.concat())
+        Ok(in_turns(parted, take)?.concat())
     }
 }

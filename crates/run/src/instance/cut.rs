@@ -6,28 +6,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
+use foldhash::HashMap;
 use tidegate_core::{Column, Instant, Type};
 use tidegate_project::{Asset, Link, Sample, Size};
 use tidegate_store::keys::short_hashes;
-use tidegate_store::{Holding, Ledger, Piece, Store, totals};
+use tidegate_store::{Holder, Holding, Ledger, Piece, Store};
 
 use super::cover;
 use super::links::{Links, files};
-use crate::Result;
+use super::words::{NONE, Words};
 use crate::intake::moments;
 use crate::job::{Job, need, need_all, need_time};
+use crate::{Error, Result};
 
 /// For each row, the least hash of the sampled keys that bring it in.
-pub(super) type Ranks = Vec<u64>;
+pub(super) type Ranks = Words;
 
-/// As a rank, no key brings the row in. As a value, it is missing.
-pub(super) const NONE: u64 = u64::MAX;
 /// The rank of a row that is kept for a table that stays whole.
 pub(super) const ALWAYS: u64 = NONE - 1;
+/// About what a row takes while a reference to its own table is followed.
+const CLIMB_BYTES: usize = 80;
 
 pub(super) struct Cut(BTreeMap<String, BooleanBuffer>);
 
@@ -36,22 +36,25 @@ pub(super) struct Table<'a> {
     pub asset: &'a Asset,
     pub ledger: Arc<Ledger>,
     store: &'a Store,
+    holder: Holder,
     pieces: Vec<Piece>,
-    /// Where the table's own rows end, those that have won an upsert, and all but the dropped.
+    /// The rows of each chunk of its [`Words`].
+    sizes: Vec<usize>,
+    /// In chunks: where the table's own rows end, those that have won an upsert, and all but the dropped.
     pub live: usize,
     winners: usize,
     revisions: usize,
     /// Hashes of the key, if some keys have several rows.
-    keys: Option<Vec<u64>>,
-    /// Whether `until` leaves each row in.
-    is_in: Vec<bool>,
+    keys: Option<Words>,
+    /// The best rank that each row may have: [`NONE`] if `until` leaves it out, and else zero.
+    floor: Words,
 }
 
 /// A link, with the hashes of its values on both sides.
 struct Joined<'a> {
     link: &'a Link<'a>,
-    values: Vec<u64>,
-    targets: Vec<u64>,
+    values: Words,
+    targets: Words,
 }
 
 struct Cutter<'a> {
@@ -63,7 +66,7 @@ struct Cutter<'a> {
 
 impl Cut {
     pub fn new(job: &Job, store: &Store, links: &Links) -> Result<Self> {
-        let tables = links.involved().map(|asset| Ok((asset.name.as_str(), Table::new(store, asset)?)));
+        let tables = links.involved().map(|asset| Ok((asset.name.as_str(), Table::new(store, asset, &job.holder)?)));
         let mut cutter = Cutter { links, tables: tables.collect::<Result<_>>()?, joined: Vec::new() };
         for link in links.all.iter().filter(|link| links.cuts(link.parent)) {
             job.cancel.check()?;
@@ -72,11 +75,14 @@ impl Cut {
         cutter.cut_by_date(job)?;
         let ranks = job.project.instance.sample.as_ref().map(|sample| cutter.sample(sample)).transpose()?;
         let kept = |(name, table): (&&str, &Table)| {
-            let ranks = ranks.as_ref().map(|ranks| &ranks[name]);
-            let is_kept = |row: usize| ranks.map_or(table.is_in[row], |ranks| ranks[row] != NONE);
-            ((*name).to_owned(), BooleanBuffer::collect_bool(table.is_in.len(), is_kept))
+            let mut kept = BooleanBufferBuilder::new(table.floor.rows());
+            for ranks in ranks.as_ref().map_or(&table.floor, |ranks| &ranks[name]).read() {
+                let ranks = ranks?;
+                kept.append_buffer(&BooleanBuffer::collect_bool(ranks.len(), |row| ranks[row] != NONE));
+            }
+            Ok(((*name).to_owned(), kept.finish()))
         };
-        Ok(Self(cutter.tables.iter().map(kept).collect()))
+        Ok(Self(cutter.tables.iter().map(kept).collect::<Result<_>>()?))
     }
 
     pub fn rows_of(&self, source: &str) -> &BooleanBuffer {
@@ -100,32 +106,33 @@ impl<'a> Cutter<'a> {
         let until = &job.project.instance.until;
         for place in 0..if until.is_empty() { 0 } else { self.tables.len() } {
             let table = &self.tables[place];
-            let mut is_in = table.is_in.clone();
+            let mut floor = table.floor.clone();
             for (by, end) in until.iter().filter(|(by, _)| by.source == table.asset.name) {
                 let column = need_time(&table.ledger.columns, &by.column, "until", &by.source)?;
-                let is_before = |batch: RecordBatch| {
+                let is_before = |time: Option<i64>| time.is_some_and(|time| Instant(time) < *end);
+                let floors = |batch: RecordBatch| {
                     let times = moments(batch.column(0), job.project.zone)?;
-                    Ok(times.iter().map(|time| time.is_some_and(|time| Instant(time) < *end)).collect())
+                    Ok(times.iter().map(|time| if is_before(time) { 0 } else { NONE }).collect())
                 };
-                let before: Vec<bool> = table.read(std::slice::from_ref(column), is_before)?;
-                is_in.iter_mut().zip(before).for_each(|(is_in, before)| *is_in &= before);
+                floor.raise(&table.read(std::slice::from_ref(column), floors)?)?;
             }
             for Joined { link, values, targets } in self.joined_to(&table.asset.name) {
                 let parent = &self.tables[link.parent];
-                leave_out(&mut is_in, values, &gone(&targets[..parent.live], &parent.is_in));
+                leave_out(&mut floor, values, (&targets.first(parent.live), &parent.floor))?;
             }
             for own in self.joined_within(&table.asset.name) {
-                let mut before = Vec::new();
-                while before != is_in {
-                    before.clone_from(&is_in);
-                    leave_out(&mut is_in, &own.values, &gone(&own.targets[..table.live], &before));
+                let mut is_changed = true;
+                while std::mem::take(&mut is_changed) {
+                    let before = floor.clone();
+                    leave_out(&mut floor, &own.values, (&own.targets.first(table.live), &before))?;
+                    floor.each_with(&before, |now, before| is_changed |= now != before)?;
                 }
             }
             if let Some(keys) = &table.keys {
-                let gone = gone(&keys[..table.winners], &is_in);
-                leave_out(&mut is_in, keys, &gone);
+                let before = floor.clone();
+                leave_out(&mut floor, keys, (&keys.first(table.winners), &before))?;
             }
-            self.tables[place].is_in = is_in;
+            self.tables[place].floor = floor;
         }
         Ok(())
     }
@@ -134,19 +141,14 @@ impl<'a> Cutter<'a> {
         let (by, table) = (&sample.by, &self.tables[sample.by.source.as_str()]);
         let column = need(&table.ledger.columns, &by.column, "by", &by.source)?;
         let mut keys = table.hashes(std::slice::from_ref(column))?;
-        table.limit(&mut keys);
+        keys.raise(&table.floor)?;
         let last = match sample.size {
             Size::Share(share) => ((share * NONE as f64) as u64).min(ALWAYS - 1),
-            Size::Keys(count) => {
-                let mut distinct: Vec<u64> = keys[..table.live].iter().copied().filter(|key| *key != NONE).collect();
-                distinct.par_sort_unstable();
-                distinct.dedup();
-                distinct.get(count - 1).copied().unwrap_or(ALWAYS - 1)
-            }
+            Size::Keys(count) => nth_distinct(&keys.first(table.live), count)?.unwrap_or(ALWAYS - 1),
         };
         let mut covering = BTreeSet::new();
         if sample.cover {
-            let ranks = self.spread(&by.source, keys.clone());
+            let ranks = self.spread(&by.source, keys.clone())?;
             for name in &self.links.sampled {
                 let leading = self.links.of_child(name).filter(|link| self.links.below.contains(link.parent));
                 let mut ids: Vec<&str> = leading.map(|link| link.column).collect();
@@ -154,40 +156,43 @@ impl<'a> Cutter<'a> {
                 covering.extend(cover::keys(&self.tables[name], &ranks[name], &ids)?);
             }
         }
-        keys.par_iter_mut().filter(|key| **key > last && !covering.contains(key)).for_each(|key| *key = NONE);
-        Ok(self.spread(&by.source, keys))
+        keys.edit(|_, keys| {
+            keys.iter_mut().filter(|key| **key > last && !covering.contains(key)).for_each(|key| *key = NONE);
+            Ok(())
+        })?;
+        self.spread(&by.source, keys)
     }
 
     /// Hands the sampled table's ranks down to the rows that refer to it, and then up to those that they refer to.
-    fn spread(&self, root: &str, mut keys: Ranks) -> BTreeMap<&'a str, Ranks> {
-        let mut all = BTreeMap::<&str, Ranks>::new();
+    fn spread(&self, root: &str, keys: Ranks) -> Result<BTreeMap<&'a str, Ranks>> {
+        let (mut all, mut keys) = (BTreeMap::<&str, Ranks>::new(), Some(keys));
         for (name, table) in &self.tables {
             let start = if self.links.sampled.contains(name) { NONE } else { ALWAYS };
-            let mut ranks = if *name == root { std::mem::take(&mut keys) } else { vec![start; table.is_in.len()] };
+            let mut ranks =
+                keys.take_if(|_| *name == root).unwrap_or_else(|| Words::same(&table.holder, start, &table.sizes));
             for Joined { link, values, targets } in self.joined_to(name) {
                 if self.links.below.contains(link.parent) {
-                    let parents = &targets[..self.tables[link.parent].revisions];
-                    lower(&mut ranks, values, &least(parents, &all[link.parent]));
+                    lower(&mut ranks, values, (&targets.first(self.tables[link.parent].revisions), &all[link.parent]))?;
                 }
             }
-            table.settle(&mut ranks);
+            table.settle(&mut ranks)?;
             all.insert(name, ranks);
         }
         for (name, table) in self.tables.iter().rev() {
-            let mut ranks = all.remove(name).unwrap_or_default();
+            let Some(mut ranks) = all.remove(name) else { continue };
             for Joined { link, values, targets } in self.joined.iter().filter(|joined| joined.link.parent == *name) {
                 if let Some(children) = all.get(link.child) {
-                    lower(&mut ranks, targets, &least(&values[..self.tables[link.child].revisions], children));
+                    lower(&mut ranks, targets, (&values.first(self.tables[link.child].revisions), children))?;
                 }
             }
-            table.settle(&mut ranks);
+            table.settle(&mut ranks)?;
             for own in self.joined_within(name) {
-                climb(&mut ranks, &own.values, &own.targets[..table.live]);
-                table.settle(&mut ranks);
+                table.climb(&mut ranks, own)?;
+                table.settle(&mut ranks)?;
             }
             all.insert(name, ranks);
         }
-        all
+        Ok(all)
     }
 
     fn joined_within(&self, table: &str) -> impl Iterator<Item = &Joined<'a>> {
@@ -201,14 +206,17 @@ impl<'a> Cutter<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn new(store: &'a Store, asset: &'a Asset) -> Result<Self> {
-        let ledger = store.ledger(&asset.name)?;
+    fn new(store: &'a Store, asset: &'a Asset, holder: &Holder) -> Result<Self> {
+        let (ledger, holder) = (store.ledger(&asset.name)?, holder.clone());
         let pieces: Vec<Piece> = files(&ledger).into_iter().flat_map(|(_, pieces)| pieces).collect();
-        let through = |last| totals(pieces.iter().filter(|piece| piece.holds <= last)).0 as usize;
+        let chunks = store.scan(&pieces, &[], |piece, batch| Ok::<_, Error>((piece.holds, batch.num_rows())))?.concat();
+        let through = |last| chunks.partition_point(|(holds, _)| *holds <= last);
         let (live, winners, revisions) =
             (through(Holding::Table), through(Holding::Deleted), through(Holding::Superseded));
-        let is_in = vec![true; through(Holding::Dropped)];
-        let mut table = Self { asset, ledger, store, pieces, live, winners, revisions, keys: None, is_in };
+        let sizes: Vec<usize> = chunks.iter().map(|(_, rows)| *rows).collect();
+        let floor = Words::same(&holder, 0, &sizes);
+        let mut table =
+            Self { asset, ledger, store, holder, pieces, sizes, live, winners, revisions, keys: None, floor };
         if revisions > winners {
             table.keys =
                 Some(table.hashes(&need_all(&table.ledger.columns, &table.ledger.notes.key, "key", &asset.name)?)?);
@@ -216,70 +224,80 @@ impl<'a> Table<'a> {
         Ok(table)
     }
 
-    /// What `each` makes of every row, in order.
-    pub fn read<T: Send>(
-        &self,
-        columns: &[Column],
-        each: impl Fn(RecordBatch) -> Result<Vec<T>> + Sync,
-    ) -> Result<Vec<T>> {
-        Ok(self.store.scan(&self.pieces, columns, |_, batch| each(batch))?.into_iter().flatten().flatten().collect())
+    /// What `each` makes of every row.
+    pub fn read(&self, columns: &[Column], each: impl Fn(RecordBatch) -> Result<Vec<u64>> + Sync) -> Result<Words> {
+        let chunks =
+            self.store.scan(&self.pieces, columns, |_, batch| Ok::<_, Error>(self.holder.keep(each(batch)?)?))?;
+        Ok(Words::new(&self.holder, chunks.into_iter().flatten().zip(self.sizes.iter().copied())))
     }
 
-    pub fn hashes(&self, columns: &[Column]) -> Result<Vec<u64>> {
+    pub fn hashes(&self, columns: &[Column]) -> Result<Words> {
         self.read(columns, |batch| Ok(short_hashes(batch.columns()).iter().map(|hash| hash.unwrap_or(NONE)).collect()))
     }
 
     /// The revisions of a key come in together, since the past is made of all of them.
-    fn settle(&self, ranks: &mut Ranks) {
-        self.limit(ranks);
+    fn settle(&self, ranks: &mut Ranks) -> Result<()> {
+        ranks.raise(&self.floor)?;
         if let Some(keys) = &self.keys {
-            let least = least(&keys[..self.revisions], ranks);
-            lower(ranks, keys, &least);
-            self.limit(ranks);
+            lower(ranks, keys, (&keys.first(self.revisions), &ranks.clone()))?;
+            ranks.raise(&self.floor)?;
+        }
+        Ok(())
+    }
+
+    /// Follows the table's reference to itself, as from an employee to each manager above. The best rank goes first, so
+    /// that no row is passed twice. A chain may lead anywhere, so this cannot be done in parts.
+    fn climb(&self, all: &mut Ranks, own: &Joined) -> Result<()> {
+        let (memory, bytes) = (self.holder.memory(), all.rows() * CLIMB_BYTES);
+        if bytes > memory.allowance() {
+            let what = format!("for a sample, the references of `{}` to itself", self.asset.name);
+            return Err(Error::wrong(memory.too_small(&what, bytes)));
+        }
+        let _room = memory.take(bytes);
+        let whole = |words: &Words| {
+            Ok::<Vec<u64>, Error>(words.read().collect::<Result<Vec<_>>>()?.iter().flatten().copied().collect())
+        };
+        let (mut ranks, values, targets) = (whole(all)?, whole(&own.values)?, whole(&own.targets.first(self.live))?);
+        let rows: HashMap<u64, usize> = targets.into_iter().zip(0..).filter(|(target, _)| *target != NONE).collect();
+        let mut starts: Vec<usize> = (0..ranks.len()).filter(|row| ranks[*row] != NONE).collect();
+        starts.sort_unstable_by_key(|row| ranks[*row]);
+        for mut row in starts {
+            while let Some(above) = rows.get(&values[row]).copied().filter(|above| ranks[*above] > ranks[row]) {
+                (ranks[above], row) = (ranks[row], above);
+            }
+        }
+        let firsts = Vec::from_iter(self.sizes.iter().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows))));
+        all.edit(|chunk, words| {
+            words.copy_from_slice(&ranks[firsts[chunk]..][..words.len()]);
+            Ok(())
+        })
+    }
+}
+
+/// Gives each row the least rank of the `other` rows that have its value, if that is lower than its own.
+fn lower(ranks: &mut Ranks, values: &Words, other: (&Words, &Ranks)) -> Result<()> {
+    ranks.meet(values, &other.0.least(other.1, |rank| rank != NONE)?, u64::min)
+}
+
+/// Leaves out each row whose value some of the `other` rows have, all of which are left out.
+fn leave_out(floor: &mut Words, values: &Words, other: (&Words, &Words)) -> Result<()> {
+    floor.meet(values, &other.0.least(other.1, |_| true)?, u64::max)
+}
+
+/// Counting from 1 and from the least, of the keys that are not missing.
+fn nth_distinct(keys: &Words, count: usize) -> Result<Option<u64>> {
+    let (mut least, mut limit) = (Vec::new(), NONE);
+    let trim = |least: &mut Vec<u64>| {
+        least.sort_unstable();
+        least.dedup();
+        least.truncate(count);
+        least.get(count - 1).copied()
+    };
+    for chunk in keys.read() {
+        least.extend(chunk?.iter().filter(|key| **key < limit));
+        if least.len() / 2 > count {
+            limit = trim(&mut least).unwrap_or(NONE);
         }
     }
-
-    fn limit(&self, ranks: &mut Ranks) {
-        ranks.iter_mut().zip(&self.is_in).filter(|(_, is_in)| !**is_in).for_each(|(rank, _)| *rank = NONE);
-    }
-}
-
-/// For each value, the least rank of its rows.
-pub(super) fn least(values: &[u64], ranks: &[u64]) -> HashMap<u64, u64> {
-    let mut least = HashMap::default();
-    for (value, rank) in values.iter().zip(ranks).filter(|(value, rank)| **value != NONE && **rank != NONE) {
-        least.entry(*value).and_modify(|least| *least = *rank.min(least)).or_insert(*rank);
-    }
-    least
-}
-
-fn lower(ranks: &mut [u64], values: &[u64], to: &HashMap<u64, u64>) {
-    ranks.par_iter_mut().zip(values).for_each(|(rank, value)| *rank = to.get(value).map_or(*rank, |to| *to.min(rank)));
-}
-
-/// Follows a table's reference to itself, as from an employee to each manager above. The best rank goes first, so
-/// that no row is passed twice.
-fn climb(ranks: &mut [u64], values: &[u64], targets: &[u64]) {
-    let rows: HashMap<u64, usize> = targets.iter().copied().zip(0..).filter(|(target, _)| *target != NONE).collect();
-    let mut starts: Vec<usize> = (0..ranks.len()).filter(|row| ranks[*row] != NONE).collect();
-    starts.sort_unstable_by_key(|row| ranks[*row]);
-    for mut row in starts {
-        while let Some(above) = rows.get(&values[row]).copied().filter(|above| ranks[*above] > ranks[row]) {
-            (ranks[above], row) = (ranks[row], above);
-        }
-    }
-}
-
-/// The values that only rows left out have.
-fn gone(values: &[u64], is_in: &[bool]) -> HashSet<u64> {
-    let of = |wanted| values.iter().zip(is_in).filter(move |(_, is_in)| **is_in == wanted).map(|(value, _)| *value);
-    let mut gone: HashSet<u64> = of(false).filter(|value| *value != NONE).collect();
-    for value in of(true) {
-        gone.remove(&value);
-    }
-    gone
-}
-
-fn leave_out(is_in: &mut [bool], values: &[u64], gone: &HashSet<u64>) {
-    is_in.par_iter_mut().zip(values).for_each(|(is_in, value)| *is_in &= !gone.contains(value));
+    Ok(trim(&mut least))
 }

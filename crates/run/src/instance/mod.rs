@@ -7,6 +7,7 @@ mod cover;
 mod cut;
 mod links;
 pub(crate) mod reuse;
+mod words;
 
 use tidegate_core::words::quoted;
 use tidegate_core::{Digest, Instant};

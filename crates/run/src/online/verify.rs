@@ -240,7 +240,7 @@ fn upserted(
     let incoming = Incoming::new(
         &rule,
         vec![Piece::hashed(Holding::Table, Lot::default(), 0, batches)],
-        &runner.project.memory,
+        &tidegate_store::Holder::new(&runner.project.memory),
         deletes,
     )?;
     // Being in memory is what tells them from the stored rows that they replace.

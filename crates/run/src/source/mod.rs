@@ -70,7 +70,7 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
             }
             other => other?,
         }
-        let gathered = intake.finish();
+        let gathered = intake.finish()?;
         report.notices.extend(notices);
         ledger.notes.learned = serde_json::to_value(learned).map_err(Error::compute)?;
         ledger.notes.partitions = partitions;

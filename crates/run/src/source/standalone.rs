@@ -30,7 +30,7 @@ pub fn check_files(runner: &Runner, asset: &Asset, inputs: Vec<Input>) -> Result
     let reader = Reader { job: &job, source, stage: None, cursor: None };
     reader.read(&inputs, &readings, &Learned::default(), |Read { intake, delivered, notices, .. }| {
         let (inspector, partitions) = (intake.inspector, intake.partitions.clone());
-        let mut gathered = intake.finish();
+        let mut gathered = intake.finish()?;
         let mut report = Build { notices, ..Build::default() };
         gathered.count(&mut report);
         let mut batches: Vec<_> = readings

@@ -30,7 +30,7 @@ pub(super) fn apply(
         kept.into_iter().partition(|piece| matches!(piece.holds, Holding::Table | Holding::Deleted));
     let (rule, deletes) = upsert_rule(job, upsert, &ledger.columns, ledger.ranks())?;
     let deletes = |batch: &RecordBatch| deletes.as_ref().map(|deletes| deletes.evaluate(batch)).transpose();
-    let incoming = Incoming::new(&rule, rows, &job.project.memory, deletes)?;
+    let incoming = Incoming::new(&rule, rows, &job.holder, deletes)?;
     count_dropped(report, "deleted", incoming.deleted()?);
     let merged = merge(stage, &rule, &with_origin(&ledger.columns), incoming, contested, deletes)?;
     count_dropped(report, "superseded", merged.superseded);

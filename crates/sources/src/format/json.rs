@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
+use wide::u8x16;
 
 use super::table::Table;
 use super::text::{self, HEAD, Text};
@@ -180,10 +181,16 @@ fn parse<'a>(
     let mut columns: HashMap<Cow<str>, Option<usize>> = HashMap::new();
     // Most objects have the keys of the one before, in the same order.
     let mut usual: Vec<(Cow<str>, Option<usize>)> = Vec::new();
+    let mut form = Form::default();
     for (place, object) in objects {
         let mut add = |rows: &mut Rows| {
             let object = text::decoded(object, encoding).ok_or_else(|| text::wrong_encoding(encoding))?;
-            let mut json = Deserializer::from_str(object);
+            if form.fill(object, &mut table).is_some() {
+                return Ok(());
+            }
+            table.drop_row();
+            form = Form::default();
+            let (mut json, mut leads, mut end) = (Deserializer::from_str(object), Vec::new(), 0);
             if !object.starts_with('{') {
                 <&RawValue>::deserialize(&mut json).map_err(|error| invalid(&error))?;
                 return Err(Flaw::new("has a row that is not a JSON object")
@@ -201,6 +208,8 @@ fn parse<'a>(
                     usual.truncate(index);
                     usual.push((key, column));
                 }
+                let start = value.get().as_ptr().addr() - object.as_ptr().addr();
+                leads.push((&object[std::mem::replace(&mut end, start + value.get().len())..start], usual[index].1));
                 let Some(column) = usual[index].1 else { continue };
                 let (text, origin) = cell(value.get()).map_err(|error| invalid(&error))?;
                 if !table.set(column, &text, origin) {
@@ -209,6 +218,7 @@ fn parse<'a>(
                         .hint("names are compared without case or punctuation"));
                 }
             }
+            form = Form { leads, end: Some(&object[end..]) };
             Ok(())
         };
         match add(rows) {
@@ -222,6 +232,72 @@ fn parse<'a>(
         }
     }
     table.flush(rows)
+}
+
+/// All of the last object that the library read, but for its values. Most objects differ from it in nothing else, and
+/// have values so plain that finding their ends is all the parsing that they need.
+#[derive(Default)]
+struct Form<'a> {
+    /// What comes before each value, and the value's column.
+    leads: Vec<(&'a str, Option<usize>)>,
+    end: Option<&'a str>,
+}
+
+impl Form<'_> {
+    /// None if the object is not such a one, and then some of its cells may have been set.
+    fn fill(&self, mut rest: &str, table: &mut Table) -> Option<()> {
+        for (lead, column) in &self.leads {
+            let (text, origin);
+            (text, origin, rest) = plain_value(rest.strip_prefix(lead)?)?;
+            if let Some(column) = column {
+                table.set(*column, text, origin);
+            }
+        }
+        (Some(rest) == self.end).then_some(())
+    }
+}
+
+/// A string without escapes, a number without an exponent, or a word; and what follows it.
+fn plain_value(json: &str) -> Option<(&str, Origin, &str)> {
+    let bytes = json.as_bytes();
+    let digits = |from: usize| from + bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let word = |word: &str| json.starts_with(word).then_some(word.len());
+    let end = match *bytes.first()? {
+        b'"' => {
+            let end = 1 + plain_length(&bytes[1..]);
+            return Some((&json[1..end], Origin::Text, json[end..].strip_prefix('"')?));
+        }
+        b'n' => return Some(("", Origin::Text, json.strip_prefix("null")?)),
+        b't' => word("true")?,
+        b'f' => word("false")?,
+        first => {
+            let start = usize::from(first == b'-');
+            let whole = if bytes.get(start) == Some(&b'0') {
+                start + 1
+            } else {
+                Some(digits(start)).filter(|end| *end > start)?
+            };
+            if bytes.get(whole) == Some(&b'.') {
+                Some(digits(whole + 1)).filter(|end| *end > whole + 1)?
+            } else {
+                whole
+            }
+        }
+    };
+    Some((&json[..end], Origin::Typed, &json[end..]))
+}
+
+/// How many bytes come before the first quote, backslash or control character.
+fn plain_length(bytes: &[u8]) -> usize {
+    let (blocks, rest) = bytes.as_chunks::<16>();
+    for (place, block) in blocks.iter().enumerate() {
+        let (block, like) = (u8x16::from_array(*block), u8x16::splat);
+        let stops = block.simd_eq(like(b'"')) | block.simd_eq(like(b'\\')) | block.min(like(0x1f)).simd_eq(block);
+        if let stops @ 1.. = stops.to_bitmask() {
+            return 16 * place + stops.trailing_zeros() as usize;
+        }
+    }
+    16 * blocks.len() + rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count()
 }
 
 fn cell(json: &str) -> serde_json::Result<(Cow<'_, str>, Origin)> {

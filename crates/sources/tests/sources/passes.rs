@@ -84,3 +84,34 @@ fn a_wrong_setting_is_an_error() {
         ));
     }
 }
+
+#[test]
+fn a_small_file_that_was_not_sampled_has_its_say() {
+    let names: Vec<String> = (0..300).map(|file| format!("{file:03}.csv")).collect();
+    let read = |odd: &'static str| {
+        let text = |name: &str| if name == "200.csv" { odd } else { "x\n1\n" };
+        Source::default().files(&Vec::from_iter(names.iter().map(|name| (name.as_str(), text(name).as_bytes()))))
+    };
+    let (usual, odd) = (read("x\n2\n"), read("x,y\n0.5,a\n"));
+    assert_eq!((usual.types().as_str(), usual.passes), ("x int", 1));
+    assert_eq!((odd.types().as_str(), odd.rows()[200].as_str(), odd.passes), ("x float, y text", "0.5|a", 2));
+}
+
+/// After the first row, one of the same form is read without the library. Alone in a file, it is read by it.
+#[test]
+fn a_json_row_is_read_alike_wherever_it_comes() {
+    let long = "x".repeat(20);
+    let texts =
+        ["", "é", "\\\"", "\\u0041", "\\x", "\t", "\"", &long].map(|text| format!("\"{long}{text}{long}\" \"{text}\""));
+    let others = "0 -0 01 - -x 1. .5 1.50 1e3 +1 12x true truer fals null nul NaN [1] {} \"a 1,\"c\":2 1}";
+    for value in texts.iter().flat_map(|both| both.split(' ')).chain(others.split(' ')).chain(["", " 1", "1 "]) {
+        let last = |before: &str| {
+            let text = format!("{before}{{\"a\":{value},\"b\":{value}}}");
+            let loaded =
+                Source::default().declare("a", "text").declare("b", "text").files(&[("a.jsonl", text.as_bytes())]);
+            let problems = Vec::from_iter(loaded.faults().iter().map(|fault| fault.problem.clone()));
+            (loaded.sound_rows().get(before.lines().count()).cloned(), problems)
+        };
+        assert_eq!(last("{\"a\":1,\"b\":2}\n"), last(""), "{value}");
+    }
+}

@@ -75,10 +75,12 @@ pub fn merge<E: From<crate::Error> + Send>(
         let (kept, beaten) = contest(stage, rule, (columns, key), &incoming, stored)?;
         merged.kept.extend(kept);
         merged.superseded += incoming.superseded() + beaten;
-        let write = |piece: Piece| if piece.is_large() { stage.write(vec![piece]) } else { Ok(vec![piece]) };
-        incoming.into_pieces(write).map(|new| merged.new.extend(new))
+        let write = |piece: Piece| if piece.is_large() { stage.write_behind(vec![piece]) } else { Ok(vec![piece]) };
+        merged.new.extend(incoming.into_pieces(write)?);
+        stage.flush()
     };
-    let (memory, rows) = (incoming.holder.memory().clone(), totals(&incoming.pieces).0 as usize);
+    let holder = incoming.holder.clone();
+    let (memory, rows) = (holder.memory(), totals(&incoming.pieces).0 as usize);
     let bytes = incoming.pieces.iter().map(Piece::bytes).sum::<u64>() as usize + rows * INDEX_BYTES;
     let wanted = if stored.is_empty() { 0 } else { bytes };
     let room = memory.take(wanted);
@@ -92,7 +94,7 @@ pub fn merge<E: From<crate::Error> + Send>(
     settle(incoming, vec![])?;
     let _room = memory.take(wanted / rows * most);
     for Part { stored, rows } in parts {
-        settle(Incoming::new(rule, rows, &memory, &deletes)?, stored)?;
+        settle(Incoming::new(rule, rows, &holder, &deletes)?, stored)?;
     }
     Ok(merged)
 }
@@ -149,9 +151,9 @@ impl Contest<'_> {
         if segment.rows > 0 {
             let same_columns = opened.schema().fields() == sample.old.schema_ref().fields();
             let regroup = |group: usize| self.regroup(&opened, group, edits[group].as_ref(), same_columns);
-            outcome.pieces.extend(self.stage.put_file(
+            outcome.pieces.extend(self.stage.put_behind(
                 piece.holds,
-                &opened.copy(&sample.old, regroup)?,
+                opened.copy(&sample.old, regroup)?,
                 vec![segment],
             )?);
         }

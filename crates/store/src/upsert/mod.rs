@@ -15,7 +15,7 @@ use arrow::compute::{SortOptions, filter_record_batch, interleave_record_batch};
 use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, Rows, SortField};
 use rayon::prelude::*;
-use tidegate_core::{Column, Digest, Memory, Type};
+use tidegate_core::{Column, Digest, Type};
 
 pub use self::merge::{Merged, merge};
 use crate::keys::Keys;
@@ -155,10 +155,10 @@ impl Incoming {
     pub fn new<E: From<crate::Error> + Send>(
         rule: &Rule,
         pieces: Vec<Piece>,
-        memory: &Memory,
+        holder: &Holder,
         deletes: impl Fn(&RecordBatch) -> Result<Option<BooleanArray>, E> + Sync,
     ) -> Result<Self, E> {
-        let holder = Holder::new(memory);
+        let holder = holder.clone();
         let (verdicts, tied) = (Buckets::new(&holder, pieces.len()), Buckets::new(&holder, pieces.len()));
         let mut incoming = Self { pieces, holder, verdicts, superseded: AtomicU64::new(0), tied, first_tie: None };
         incoming.settle(rule, deletes)?;
