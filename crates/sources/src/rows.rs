@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt
 use arrow::compute::{filter_record_batch, take as repeat};
 use arrow::datatypes::{Field, FieldRef, Schema};
 use indexmap::IndexMap;
-use tidegate_core::{Type, UnsupportedType};
+use tidegate_core::{Type, UnsupportedType, bytes_of};
 
 use crate::cells::{Cells, Origin, Texts};
 use crate::column::Builder;
@@ -55,9 +55,7 @@ pub struct Run {
 
 impl Run {
     pub fn push(&mut self, batch: RecordBatch) {
-        // A slice counts for itself, not for the buffers that it shares.
-        let size = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
-        self.bytes += batch.columns().iter().map(size).sum::<usize>();
+        self.bytes += bytes_of(&batch);
         self.rows += batch.num_rows();
         self.batches.push(batch);
     }

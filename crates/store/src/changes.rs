@@ -6,12 +6,12 @@ use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tidegate_core::{Column, Digest, Memory};
+use tidegate_core::{Column, Digest, Memory, bytes_of};
 use tidegate_profile::fingerprint::row_hashes;
 
 use crate::parquet::Opened;
 use crate::piece::each_loose;
-use crate::{Buckets, Entries, Error, Holder, Holding, Lookup, Lot, Piece, Result, Store, bytes_of, totals};
+use crate::{Buckets, Entries, Error, Holder, Holding, Lookup, Lot, Piece, Result, Store, totals};
 
 /// About what a row takes in the table of their counts.
 const COUNT_BYTES: usize = 40;
@@ -55,7 +55,7 @@ impl Store {
                 other => other?.into_iter().flatten().unzip(),
             };
         let uneven = signs.iter().any(|sign| *sign < 0).then(|| uneven(&pieces, &signs, &holder)).transpose()?;
-        let left = Mutex::new(Some(LEAST_BYTES.max(memory.allowance() / 2) as u64));
+        let left = Mutex::new(Some(LEAST_BYTES.max(memory.allowance() / 2)));
         let changed = each_loose(&pieces, &|_| true, |_, _, mut batch| {
             if let Some(uneven) = &uneven {
                 let mut is_changed = vec![false; batch.num_rows()];

@@ -12,9 +12,9 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tidegate_core::{Memory, Room, Scratch, Stretch};
+use tidegate_core::{Memory, Room, Scratch, Stretch, bytes_of};
 
-use crate::piece::{Place, bytes_of};
+use crate::piece::Place;
 use crate::{Error, Piece, Result};
 
 /// Clones share one file, which goes when the last thing in it does.
@@ -101,7 +101,7 @@ impl Holder {
             holder: self.clone(),
             schema: batch.schema(),
             rows: batch.num_rows(),
-            bytes: bytes_of(batch),
+            bytes: bytes_of(batch) as u64,
             columns,
         })
     }

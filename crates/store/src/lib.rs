@@ -37,7 +37,7 @@ pub use journal::{Entry, Update};
 pub use lease::Lease;
 pub use ledger::*;
 pub use lookup::{Entries, Lookup};
-pub use piece::{Piece, bytes_of, select, totals};
+pub use piece::{Piece, select, totals};
 pub use record::*;
 pub use stage::Stage;
 pub use storage::{Folder, Storage, storage_at};

@@ -96,11 +96,6 @@ pub fn totals<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> (u64, Digest) 
     pieces.into_iter().fold((0, Digest(0)), |(rows, sum), piece| (rows + piece.segment.rows, sum + piece.segment.sum))
 }
 
-/// A slice counts for itself, not for the buffers that it shares.
-pub fn bytes_of(batch: &RecordBatch) -> u64 {
-    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0) as u64).sum()
-}
-
 /// As [`Store::scan_places`], of the pieces that are not in its files. A batch has at least the wanted columns.
 pub(crate) fn each_loose<T: Send, E: From<Error> + Send>(
     pieces: &[Piece],

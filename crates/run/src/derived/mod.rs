@@ -13,10 +13,10 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::words::excerpt;
-use tidegate_core::{Column, Digest, Instant, conform, schema_of};
+use tidegate_core::{Column, Digest, Instant, bytes_of, conform, schema_of};
 use tidegate_project::{Drift, Kind, Problem};
 use tidegate_store::upsert::Incoming;
-use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, bytes_of, totals};
+use tidegate_store::{Build, Checked, Holding, Ledger, Lot, Piece, Ruling, Stage, Status, totals};
 
 use crate::decide::Reason;
 use crate::engine::Batches;
@@ -96,9 +96,8 @@ impl<'a> Results<'a> {
 
     /// Takes all the rows of one partition, or of the whole table.
     pub fn take(&self, intake: &Intake, partition: Option<Instant>, mut batches: Batches) -> Result<()> {
-        let (mut position, most) =
-            (0, self.inspector.job.project.memory.run_bytes(rayon::current_num_threads()) as u64);
-        let is_full = |rows: usize, bytes: u64| rows >= PART_ROWS || bytes >= most;
+        let (mut position, most) = (0, self.inspector.job.project.memory.run_bytes(rayon::current_num_threads()));
+        let is_full = |rows: usize, bytes: usize| rows >= PART_ROWS || bytes >= most;
         let mut parts = std::iter::from_fn(move || {
             let (start, mut part, mut bytes) = (position, Vec::new(), 0);
             while !is_full(position - start, bytes)

@@ -5,8 +5,9 @@
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
-use calamine::{Cell, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{Cell, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use chrono::NaiveTime;
 use tidegate_core::words::{printable, quoted};
 
@@ -20,6 +21,8 @@ use crate::pass::Task;
 use crate::rows::Rows;
 
 const SAMPLE_ROWS: usize = 1000;
+/// Cells go from the thread that reads the XML so many at a time.
+const RUN_CELLS: usize = 4096;
 
 type Workbook = Xlsx<BufReader<File>>;
 
@@ -44,10 +47,43 @@ pub fn read(path: &Path, task: &Task) -> Result<(), Stop> {
     task.reader.admit("its text", 2 * texts, "save it as CSV")?;
     let mut workbook: Workbook = decode(|| calamine::open_workbook(path))?;
     let sheet = choose(&mut workbook, task.reader.settings.reading.sheet.as_deref())?;
-    let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(Stop::of)?;
     let skip = task.reader.settings.reading.skip.unwrap_or(0) as u64;
-    let sheet = sheet_rows(|| cells.next_cell()).filter(|row| !row.as_ref().is_ok_and(|row| row.number <= skip));
-    task.run(0, |rows| parse(sheet.take(if task.reader.is_sample() { SAMPLE_ROWS } else { usize::MAX }), rows));
+    let (workbook, (sender, runs)) = (&mut workbook, sync_channel(4));
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, move || {
+            if let Err(stop) = send_cells(workbook, &sheet, &sender) {
+                drop(sender.send(vec![Err(stop)]));
+            }
+            drop(sender);
+        })?;
+        let mut cells = runs.into_iter().flatten();
+        let sheet = sheet_rows(move || cells.next().transpose())
+            .filter(|row| !row.as_ref().is_ok_and(|row| row.number <= skip));
+        task.run(0, |rows| parse(sheet.take(if task.reader.is_sample() { SAMPLE_ROWS } else { usize::MAX }), rows));
+        Ok(())
+    })
+}
+
+/// Reading the XML is most of the work and cannot be shared out, so it has a thread to itself. It stops when nobody listens.
+fn send_cells<'a>(
+    workbook: &'a mut Workbook,
+    sheet: &str,
+    sender: &SyncSender<Vec<Result<Cell<DataRef<'a>>, Stop>>>,
+) -> Result<(), Stop> {
+    let mut reader = workbook.worksheet_cells_reader(sheet).map_err(Stop::of)?;
+    let mut run = Vec::new();
+    while let Some(cell) = decode(|| reader.next_cell()).transpose() {
+        let is_damaged = cell.is_err();
+        run.push(cell);
+        if is_damaged {
+            break;
+        } else if run.len() == RUN_CELLS
+            && sender.send(std::mem::replace(&mut run, Vec::with_capacity(RUN_CELLS))).is_err()
+        {
+            return Ok(());
+        }
+    }
+    drop(sender.send(run));
     Ok(())
 }
 
@@ -63,7 +99,7 @@ fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String, Stop>
     let mut filled = Vec::new();
     for sheet in sheets.into_iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
         let mut cells = workbook.worksheet_cells_reader(&sheet.name).map_err(Stop::of)?;
-        let top = sheet_rows(|| cells.next_cell()).take(header::LOOK).collect::<Result<Vec<_>, _>>()?;
+        let top = sheet_rows(|| decode(|| cells.next_cell())).take(header::LOOK).collect::<Result<Vec<_>, _>>()?;
         let widths = top.iter().map(|row| row.cells.iter().filter(|cell| !cell.is_empty()).count());
         filled.extend(widths.max().map(|width| (sheet.name, width)));
     }
@@ -79,14 +115,14 @@ fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String, Stop>
 }
 
 fn sheet_rows<'a>(
-    mut next: impl FnMut() -> Result<Option<Cell<DataRef<'a>>>, XlsxError>,
+    mut next: impl FnMut() -> Result<Option<Cell<DataRef<'a>>>, Stop>,
 ) -> impl Iterator<Item = Result<Row, Stop>> {
     let (mut row, mut ended) = (None::<Row>, false);
     let mut advance = move || {
         if ended {
             return Ok(None);
         }
-        while let Some(cell) = decode(&mut next)? {
+        while let Some(cell) = next()? {
             let (text, origin) = text(cell.get_value());
             let (number, column) = (u64::from(cell.get_position().0) + 1, cell.get_position().1 as usize);
             if text.is_empty() {
