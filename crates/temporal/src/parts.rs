@@ -21,6 +21,8 @@ use crate::{Asks, Error, Events, Group, Join, Own};
 
 /// With more, a batch would be dealt in crumbs. A part that is still too large is cut again.
 const MOST_PARTS: usize = 64;
+/// A part smaller than this costs more to start than to join.
+const LEAST_PART_BYTES: usize = 256 << 10;
 /// How often the asks of one entity are cut by time before it is taken that no cut will help.
 const MOST_SPAN_ROUNDS: u32 = 3;
 const BATCH_ROWS: usize = 32 * 1024;
@@ -175,7 +177,8 @@ impl Work<'_> {
 
     fn by_entity(&self, asks: Vec<Held>, events: &dyn Source, round: u32) -> Result<Vec<Held>, Error> {
         // A part that is cut again most likely has a hot entity, and the more parts, the fewer others stay with it.
-        let parts = if round == 0 { self.count_parts(&asks, events) } else { MOST_PARTS };
+        let many = if round == 0 { 0 } else { (events.bytes() / LEAST_PART_BYTES).min(MOST_PARTS) };
+        let parts = self.count_parts(&asks, events).max(many);
         let (dealt_events, dealt_asks) = (Spill::new(self.memory, parts)?, Spill::new(self.memory, parts)?);
         // Whether the table was live is the one thing that other entities' events decide.
         let feed = self.joining.group.max_lag.map(Feed::new);

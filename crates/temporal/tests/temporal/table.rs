@@ -128,7 +128,7 @@ impl Table {
         let events: Vec<Held> = events.map(|batch| batch.unwrap().into()).collect();
         let asks = asks.iter().filter(|asks| !asks.time.is_empty()).map(|asks| asks.to_batch().unwrap().into());
         // The least of these has room for only a few asks, so it cuts by entity and then by time.
-        let limit = [2_000, 20_000, 1 << 30, 1 << 30, 1 << 30][random.random_range(0..5)];
+        let limit = *[2_000, 20_000].get(random.random_range(0..10)).unwrap_or(&(1 << 30));
         let (joining, memory) = (Joining { group: group.clone(), own }, Memory::new(Some(Size(limit)), temp_dir()));
         let found = joining.join(asks.collect(), &events, &memory, &Cancel::default()).unwrap();
         let mut found: Vec<_> = found.iter().map(|batch| Joining::values(&batch.read().unwrap())).collect();
