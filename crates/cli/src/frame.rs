@@ -24,6 +24,10 @@ pub fn input(global: &Global, file: &Path) -> Result<Input> {
 
 /// A file that the user named, under that name.
 pub fn found(global: &Global, file: &Path) -> Result<Found> {
+    if file.to_string_lossy().starts_with("s3://") {
+        let hint = "copy it here, or name it under `source.files` in an asset".to_owned();
+        return Err(Problem::new("this command reads only local files").hint(hint).into());
+    }
     let mut found = Found::at(&global.path(file)).map_err(|error| Problem::new(error.to_string()))?;
     found.name = file.display().to_string();
     Ok(found)

@@ -1,14 +1,14 @@
 //! What a command works on: the project, its store and the SQL engine.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use tidegate_core::{Cancel, Clock, Instant};
 use tidegate_project::{Choices, Env, Problem, Project};
 use tidegate_python::Workers;
-use tidegate_run::{Observer, Runner};
+use tidegate_run::{Observer, Runner, storage};
 use tidegate_sql::DataFusion;
-use tidegate_store::{Folder, Lease, Store};
+use tidegate_store::{Lease, Store};
 
 use crate::arguments::Global;
 use crate::failure::{Exit, Failure, Result};
@@ -67,7 +67,7 @@ impl Workspace {
     /// Changes nothing and never waits.
     pub fn look(project: Project) -> Result<Self> {
         Self::new(
-            Store::open(folder(&project), &project.instance.name, Clock::system())?,
+            Store::open(storage(&project), &project.instance.name, Clock::system())?,
             project,
             interruptible(),
             None,
@@ -80,11 +80,13 @@ impl Workspace {
         let workspace = Self::look(project)?;
         // A store that cannot be written, such as a backup, can still be read.
         workspace.store.settle().ok();
+        tidegate_run::erase::catch_up(&workspace.store)?;
         Ok(workspace)
     }
 
     /// Waits for its turn to write.
     pub fn write(project: Project, command: &str) -> Result<Self> {
+        project.check_may_write()?;
         let (cancel, clock) = (interruptible(), Clock::system());
         let holder = format!(
             "`tidegate {command}` (process {}, since {})",
@@ -92,7 +94,9 @@ impl Workspace {
             crate::output::time(clock.now())
         );
         let waiting = |other: &str| Message::notice(format!("waiting for {other} to finish")).say();
-        let (store, lease) = Store::lease(folder(&project), &project.instance.name, clock, &holder, &cancel, &waiting)?;
+        let (store, lease) =
+            Store::lease(storage(&project), &project.instance.name, clock, &holder, &cancel, &waiting)?;
+        tidegate_run::erase::catch_up(&store)?;
         Self::new(store, project, cancel, Some(lease)).timed()
     }
 
@@ -139,10 +143,6 @@ impl Workspace {
 /// A time that the user typed, in the project's zone.
 pub fn instant(project: &Project, typed: Option<&String>) -> Result<Option<Instant>> {
     Ok(typed.map(|text| Instant::parse(text, project.zone).map_err(Problem::new)).transpose()?)
-}
-
-pub fn folder(project: &Project) -> Arc<Folder> {
-    Arc::new(Folder(project.store_folder()))
 }
 
 /// A process has one handler, however many workspaces it opens.

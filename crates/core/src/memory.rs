@@ -81,6 +81,11 @@ impl Memory {
         format!("{what} must be held whole, which takes a `memory` of {needed} or more; it is {limit}")
     }
 
+    /// It may not be there yet.
+    pub fn scratch_folder(&self) -> &Path {
+        &self.scratch
+    }
+
     pub fn scratch(&self) -> io::Result<&Path> {
         fs::create_dir_all(&self.scratch)?;
         Ok(&self.scratch)

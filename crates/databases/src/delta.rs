@@ -4,7 +4,7 @@
 //! deletion vectors and column mapping are applied, and a table feature that it does not know is refused by name.
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -12,34 +12,45 @@ use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
 use delta_kernel::{Engine, Snapshot};
 use delta_kernel_default_engine::DefaultEngineBuilder;
-use object_store::local::LocalFileSystem;
 use tidegate_core::{Cancel, Digest};
+use tidegate_s3::Address;
 use url::Url;
 
 use crate::stream::{self, BATCH_ROWS};
 use crate::{Batches, Error};
 
-/// The version of a Delta table in a local folder that was the latest when it was opened.
+/// The version of a Delta table that was the latest when it was opened.
 #[derive(Clone)]
 pub struct Delta {
-    path: PathBuf,
+    path: Address,
     snapshot: Arc<Snapshot>,
     engine: Arc<dyn Engine>,
 }
 
 impl Delta {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        if path.to_string_lossy().contains("://") {
-            return Err(Error::Settings("`delta` must be a local folder, not a URL".into()));
-        }
-        let folder = path.canonicalize().ok().filter(|folder| folder.join("_delta_log").is_dir());
-        let url = folder.and_then(|folder| Url::from_directory_path(folder).ok()).ok_or_else(|| {
-            Error::Settings(format!("{} is not a Delta table: there is no `_delta_log` folder in it", path.display()))
+        Self::at(&Address::Local(path.to_owned()))
+    }
+
+    pub fn at(path: &Address) -> Result<Self, Error> {
+        let objects = path.objects().map_err(|error| Error::Settings(error.to_string()))?;
+        let url = match path {
+            Address::Local(folder) => {
+                let folder = folder.canonicalize().ok().filter(|folder| folder.join("_delta_log").is_dir());
+                folder.and_then(|folder| Url::from_directory_path(folder).ok())
+            }
+            Address::S3(location) => Url::parse(&path.origin()).ok().and_then(|mut url| {
+                url.path_segments_mut().ok()?.pop_if_empty().extend(location.prefix().split('/'));
+                Some(url)
+            }),
+        };
+        let url = url.ok_or_else(|| {
+            Error::Settings(format!("{path} is not a Delta table: there is no `_delta_log` folder in it"))
         })?;
         let batch_rows = const { NonZero::new(BATCH_ROWS).expect("a batch has rows") };
-        let engine = DefaultEngineBuilder::new(Arc::new(LocalFileSystem::new())).with_batch_size(batch_rows).build();
+        let engine = DefaultEngineBuilder::new(objects).with_batch_size(batch_rows).build();
         let snapshot = Snapshot::builder_for(url).build(&engine).map_err(|error| unreadable(path, error))?;
-        Ok(Self { path: path.to_owned(), snapshot, engine: Arc::new(engine) })
+        Ok(Self { path: path.clone(), snapshot, engine: Arc::new(engine) })
     }
 
     /// Changes with the table's version, and if the table is deleted and made again.
@@ -66,8 +77,8 @@ impl Delta {
     }
 }
 
-fn unreadable(path: &Path, error: delta_kernel::Error) -> Error {
-    let problem = format!("cannot read the Delta table at {}: {error}", path.display());
+fn unreadable(path: &Address, error: delta_kernel::Error) -> Error {
+    let problem = format!("cannot read the Delta table at {path}: {error}");
     match error {
         delta_kernel::Error::Backtraced { source, .. } => unreadable(path, *source),
         delta_kernel::Error::Unsupported(_) => Error::Settings(problem),

@@ -15,7 +15,7 @@ pub(crate) struct OwnFolder(pub PathBuf);
 
 impl OwnFolder {
     pub fn of(project: &Project, name: &str) -> Self {
-        Self(project.store_folder().join(&project.instance.name).join(name))
+        Self(project.local_folder().join(&project.instance.name).join(name))
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {

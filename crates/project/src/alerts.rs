@@ -108,6 +108,8 @@ impl Project {
         let mut project = Self { root: root.to_owned(), ..Self::detached(env.clone()) };
         let folder = || root.file_name().unwrap_or_default().to_string_lossy().into_owned();
         project.name = setting("name").and_then(|name| name.text().ok()).unwrap_or_else(folder);
+        let store = setting("store").and_then(|node| crate::store::read(&node, root, env).ok());
+        project.store = store.unwrap_or_else(|| tidegate_s3::Address::Local(root.join(crate::store::DEFAULT_STORE)));
         let instances = setting("instances").unwrap_or(Node::NOTHING);
         let first = instances.entries().ok().and_then(<[_]>::first);
         let first = first.map_or(project.instance.name.clone(), |(name, _)| name.value.clone());

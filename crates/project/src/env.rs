@@ -33,6 +33,10 @@ impl Env {
         Self { is_lenient: true, ..self.clone() }
     }
 
+    pub(crate) fn strict(&self) -> Self {
+        Self { is_lenient: false, ..self.clone() }
+    }
+
     pub(crate) fn is_missing_from(&self, text: &str) -> bool {
         REFERENCE.captures_iter(text).any(|found| !self.variables.contains_key(&found[1]))
     }

@@ -24,6 +24,7 @@ mod source;
 pub mod sql;
 mod step;
 mod step_test;
+mod store;
 mod yaml;
 
 pub use alerts::{Channel, Destination};

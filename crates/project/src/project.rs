@@ -11,6 +11,7 @@ use tidegate_core::{Column, Digest, Duration, Memory, Zone};
 use crate::asset_file::Surroundings;
 use crate::graph::{self, RUN_VARIABLES, SLICE_VARIABLES};
 use crate::problem::{Problem, Problems, Result};
+use crate::store::{self, DEFAULT_STORE};
 use crate::yaml::{Literal, Node, Scalar, read_text};
 use crate::{Asset, DEFAULT_INSTANCE, Env, Instance, Instances};
 
@@ -34,6 +35,7 @@ pub struct Project {
     pub zone: Zone,
     pub vars: Vars,
     pub retain: Duration,
+    pub store: tidegate_s3::Address,
     pub memory: Memory,
     /// None if it is not set. The store is then embedded, and kept only once it has been used.
     pub online: Option<crate::Online>,
@@ -41,6 +43,8 @@ pub struct Project {
     /// The chosen instance's.
     pub alerts: Vec<crate::Destination>,
     pub instance: Instance,
+    /// Whether the command chose it, and did not just take the first.
+    pub is_instance_named: bool,
     pub instances: Instances,
     /// Upstream first.
     pub assets: IndexMap<String, Asset>,
@@ -118,11 +122,13 @@ impl Project {
             zone: Zone::UTC,
             vars: Vars::new(),
             retain,
+            store: tidegate_s3::Address::Local(DEFAULT_STORE.into()),
             memory: Memory::default(),
             online: None,
             schedule: None,
             alerts: Vec::new(),
             instance,
+            is_instance_named: false,
             instances,
             assets: IndexMap::new(),
             env,
@@ -132,17 +138,22 @@ impl Project {
     fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
         // A variable that only another instance uses need not be set.
         let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
-        let known = ["name", "timezone", "vars", "retain", "memory", "online", "schedule", "alerts", "instances"];
-        let fields = node.fields(&known, &["store", "engine"])?;
+        let known =
+            ["name", "timezone", "vars", "retain", "store", "memory", "online", "schedule", "alerts", "instances"];
+        let fields = node.fields(&known, &["engine"])?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
         project.retain = fields.read("retain", |node| node.in_use(&env)?.parsed())?.unwrap_or(project.retain);
+        let store = fields.read("store", |node| store::read(node, root, &env))?;
+        project.store = store.unwrap_or_else(|| tidegate_s3::Address::Local(root.join(DEFAULT_STORE)));
         let limit = fields.read("memory", |node| node.in_use(&env)?.parsed())?;
-        project.memory = Memory::new(limit, project.store_folder().join(".scratch"));
+        project.memory = Memory::new(limit, project.local_folder().join(".scratch"));
         if let Some(all) = fields.read("instances", |node| Instance::read_all(node, project.zone))? {
             project.instances = all;
         }
+        fields.read("store", |node| store::check_vacant(node, &project.store, &project.instances))?;
+        project.is_instance_named = instance.is_some();
         project.instance = instance.map_or(Ok(&project.instances[0]), |name| project.instance_named(name))?.clone();
         let listed = fields.read("instances", Node::entries)?.unwrap_or_default();
         let own = listed.iter().find(|(name, _)| name.value == project.instance.name);
@@ -198,10 +209,6 @@ impl Project {
             Problem::new(format!("there is no asset named `{name}`"))
                 .hint(suggest(name, self.assets.keys().map(String::as_str)))
         })
-    }
-
-    pub fn store_folder(&self) -> PathBuf {
-        self.root.join(".tidegate")
     }
 
     /// Of the project's files as they are now, without reading them. It changes when one of them does.

@@ -8,6 +8,7 @@ project:
     name: { is: value, description: The project's name }
     timezone: { type: string, default: UTC, description: "The IANA zone of partitions, of SQL's dates, and of times that carry none" }
     vars: { is: vars, description: "Variables: `$NAME` in SQL, and `context.vars` in Python" }
+    store: { type: string, default: .tidegate, description: "Where the journal and the tables are kept: a folder, or `s3://BUCKET/PREFIX`" }
     retain: { is: duration, default: 30d, description: How long `gc` keeps old versions that no model needs }
     memory: { type: string, description: "The most memory that a command's work may hold, such as `4GB`. By default a share of the machine's" }
     online: { type: string, default: embedded, description: "Where online features are kept: `embedded`, or a `redis://` URL" }

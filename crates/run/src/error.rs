@@ -113,6 +113,7 @@ impl From<tidegate_store::Error> for Error {
     fn from(error: tidegate_store::Error) -> Self {
         match error {
             tidegate_store::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            tidegate_store::Error::Refused(message) => Self::wrong(message),
             other => Self::Store(other),
         }
     }

@@ -51,3 +51,8 @@ pub use source::standalone::{check_files, read_file};
 pub use step_test::Tested;
 pub use tables::query;
 pub use tidegate_overflow::{Held, Holder};
+
+/// Where the project's store is. Nothing is reached until it is used.
+pub fn storage(project: &tidegate_project::Project) -> std::sync::Arc<dyn tidegate_store::Storage> {
+    tidegate_store::storage_at(&project.store, &project.local_folder())
+}

@@ -4,9 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
@@ -92,7 +91,7 @@ impl Bucket {
 
     /// Copies just that version of the object. False if it has been replaced, before or meanwhile.
     pub fn download(&self, object: &Object, file: File) -> io::Result<bool> {
-        let (size, etag) = (object.size, object.etag.clone());
+        let (size, etag, file) = (object.size, object.etag.clone(), Mutex::new(file));
         let copied = self.ask(&object.key, |client, key| async move {
             let (client, key, etag, file) = (&client, &key, &etag, &file);
             let part = |start: u64| async move {
@@ -101,8 +100,15 @@ impl Bucket {
                 let part = client.get_opts(key, options).await?;
                 // Not every server honours `If-Match`.
                 let is_same = part.meta.size == size && same_tag(&part.meta.e_tag, etag);
-                let bytes = part.bytes().await?;
-                Ok::<_, Error>(file.write_all_at(&bytes, start).map(|()| is_same))
+                let (mut chunks, mut end) = (part.into_stream(), start);
+                while let Some(chunk) = chunks.try_next().await? {
+                    let mut file = file.lock();
+                    if let Err(error) = file.seek(SeekFrom::Start(end)).and_then(|_| file.write_all(&chunk)) {
+                        return Ok(Err(error));
+                    }
+                    end += chunk.len() as u64;
+                }
+                Ok::<_, Error>(Ok(is_same))
             };
             stream::iter((0..size).step_by(PART)).map(part).buffer_unordered(AT_ONCE).try_collect::<Vec<_>>().await
         });
@@ -181,7 +187,13 @@ impl Bucket {
     /// The server makes the copy.
     pub fn copy(&self, from: &str, to: &str) -> io::Result<()> {
         let to = parse(to)?;
-        self.ask(from, |client, from| async move { client.copy(&from, &to).await })
+        self.ask(from, |client, from| async move {
+            match client.copy(&from, &to).await {
+                // Not every server answers 404 if there is nothing to copy.
+                Err(error) => client.head(&from).await.and(Err(error)),
+                copied => copied,
+            }
+        })
     }
 
     /// A thousand to a request. One that is not there counts as deleted.

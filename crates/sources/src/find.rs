@@ -1,28 +1,35 @@
 //! Finds the files that a source names.
 //!
-//! Invariant: no file is opened, and each costs one `stat`.
+//! Invariant: no file is opened, and each costs one `stat`. In a bucket, a pattern costs one listing.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rayon::prelude::*;
 use regex::Regex;
 use tidegate_core::Digest;
+use tidegate_s3::{Bucket, Location, Object};
 use tidegate_system::Stamp;
 
+use crate::fetch::{Depot, Remote};
 use crate::{Error, content};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
     /// As the user would say it: relative to the root, if it is inside.
     pub name: String,
+    /// For one on S3, its URL.
     pub path: PathBuf,
     pub size: u64,
-    /// Of size, mtime, ctime and inode.
+    /// Of size, mtime, ctime and inode; on S3, of size, ETag and time.
     pub stamp: Digest,
     pub captures: Vec<(String, String)>,
     settled: bool,
+    remote: Option<Arc<Remote>>,
 }
 
 impl Found {
@@ -36,13 +43,30 @@ impl Found {
 
     /// The hash of the file's bytes and captures.
     pub fn content(&self) -> Result<Digest, Error> {
-        let bytes = File::open(&self.path).and_then(|file| content::of_file(&file));
+        let bytes = self.on_disk().and_then(File::open).and_then(|file| content::of_file(&file));
         Ok(self.with_captures(bytes.map_err(|error| Error::read(&self.name, error))?))
     }
 
     /// False if the file had changed so lately that a further write could leave the same stamp.
     pub fn settled(&self) -> bool {
         self.settled
+    }
+
+    /// Where its bytes can be read. One on S3 is fetched the first time.
+    pub(crate) fn on_disk(&self) -> io::Result<PathBuf> {
+        self.remote.as_ref().map_or_else(|| Ok(self.path.clone()), |remote| remote.fetch())
+    }
+
+    /// Fetches many at once, if they are so small that the wait for each would outweigh its bytes.
+    pub(crate) fn fetch_small<'a>(files: impl Iterator<Item = &'a Self>) -> Result<(), Error> {
+        let small = Vec::from_iter(files.filter(|file| file.remote.is_some() && file.size <= 8 << 20));
+        let fetch = |file: &&Self| file.on_disk().map(drop).map_err(|error| Error::read(&file.name, error));
+        if small.len() > 1 { tidegate_s3::widely(|| small.par_iter().try_for_each(fetch)) } else { Ok(()) }
+    }
+
+    /// The stamp of what [`Self::on_disk`] has now. A fetched copy never changes.
+    pub(crate) fn stamp_now(&self) -> Result<Digest, Error> {
+        if self.remote.is_some() { Ok(self.stamp) } else { Ok(Self::at(&self.path)?.stamp) }
     }
 
     pub(crate) fn with_captures(&self, bytes: Digest) -> Digest {
@@ -63,6 +87,7 @@ impl Found {
             stamp: Digest::of(&(facts.len(), times, identity)),
             captures,
             settled: age > tick,
+            remote: None,
         }
     }
 }
@@ -73,13 +98,65 @@ pub fn find(root: &Path, pattern: &str) -> Result<Vec<Found>, Error> {
     // A path such as `report [final].csv` means itself, if there is such a file.
     search.visit(&root.join(pattern), &[], &[])?;
     if search.found.is_empty() && pattern.contains(WILDCARDS) {
-        let mut steps = steps(pattern).map_err(|problem| Error::Setting(format!("`{pattern}` {problem}")))?;
-        steps.dedup_by(|a, b| matches!((a, b), (Step::Folders, Step::Folders)));
+        let steps = steps(pattern).map_err(|problem| Error::Setting(format!("`{pattern}` {problem}")))?;
         search.visit(if pattern.starts_with('/') { Path::new("/") } else { root }, &steps, &[])?;
     }
     search.found.sort_by(|a, b| a.name.cmp(&b.name));
     search.found.dedup_by(|a, b| a.path == b.path);
     Ok(search.found)
+}
+
+/// The same in a bucket. Those that are read are copied into `scratch`.
+pub fn find_on_s3(pattern: &Location, scratch: &Path) -> Result<Vec<Found>, Error> {
+    let failed = |error: io::Error| match error.kind() {
+        ErrorKind::InvalidInput => Error::Setting(error.to_string()),
+        _ => Error::read(pattern, error),
+    };
+    let (key, bucket) = (&pattern.key, Bucket::open(&pattern.bucket).map_err(failed)?);
+    let listed = match key.find(WILDCARDS) {
+        None if key.is_empty() => vec![],
+        None => Vec::from_iter(bucket.head(key).map_err(failed)?),
+        Some(at) => bucket.list(&key[..at], key[at..].contains('/') || key.contains("**")).map_err(failed)?.objects,
+    };
+    let depot = Depot::new(bucket, scratch);
+    let found = |object: Object, captures| {
+        let name = format!("s3://{}/{}", pattern.bucket, object.key);
+        // With the time, an object that is replaced as it is fetched, and later put back, is still seen to have changed.
+        let time = object.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let stamp = Digest::of(&(object.size, object.etag.as_ref().map(|tag| tag.trim_matches('"')), time));
+        let (size, settled, remote) = (object.size, object.etag.is_some(), Some(Arc::new(Remote::new(object, &depot))));
+        Found { path: name.clone().into(), name, size, stamp, captures, settled, remote }
+    };
+    if let Some(itself) = listed.iter().find(|object| object.key == *key) {
+        return Ok(vec![found(itself.clone(), vec![])]);
+    }
+    let steps = steps(key).map_err(|problem| Error::Setting(format!("`{pattern}` {problem}")))?;
+    // Consoles mark a folder with an empty object, and the client drops the `/` that would tell it from a file.
+    let folders: HashSet<&str> =
+        listed.iter().flat_map(|object| object.key.match_indices('/').map(|(at, _)| &object.key[..at])).collect();
+    let is_file = |Object { key, size, .. }: &&Object| {
+        *size > 0 || !folders.contains(key.as_str()) && Path::new(key).extension().is_some()
+    };
+    let matching =
+        |object: &Object| Some(found(object.clone(), captures(&steps, &Vec::from_iter(object.key.split('/')))?));
+    let mut files: Vec<Found> = listed.iter().filter(is_file).filter_map(matching).collect();
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(files)
+}
+
+/// What the steps capture of a path, if they match it.
+fn captures(steps: &[Step], names: &[&str]) -> Option<Vec<(String, String)>> {
+    match (steps, names) {
+        ([], []) => Some(vec![]),
+        ([Step::Exactly(exact), rest @ ..], [name, below @ ..]) if exact == name => captures(rest, below),
+        ([Step::Folders, rest @ ..], [name, below @ ..]) => {
+            captures(rest, names).or_else(|| captures(steps, below).filter(|_| !is_clutter(name, "**")))
+        }
+        ([step @ Step::Like { written, .. }, rest @ ..], [name, below @ ..]) if !is_clutter(name, written) => {
+            Some([step.capture(name)?, captures(rest, below)?].concat())
+        }
+        _ => None,
+    }
 }
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -89,6 +166,15 @@ enum Step<'a> {
     Exactly(&'a str),
     Folders,
     Like { written: &'a str, regex: Regex, captures: Vec<&'a str> },
+}
+
+impl Step<'_> {
+    fn capture(&self, name: &str) -> Option<Vec<(String, String)>> {
+        let Self::Like { regex, captures, .. } = self else { return None };
+        let groups = regex.captures(name)?;
+        let values = groups.iter().skip(1).flatten().map(|group| group.as_str().to_owned());
+        Some(captures.iter().map(|name| name.to_string()).zip(values).collect())
+    }
 }
 
 fn steps(pattern: &str) -> Result<Vec<Step<'_>>, String> {
@@ -101,6 +187,7 @@ fn steps(pattern: &str) -> Result<Vec<Step<'_>>, String> {
             _ => Step::Exactly(written),
         });
     }
+    steps.dedup_by(|a, b| matches!((a, b), (Step::Folders, Step::Folders)));
     Ok(steps)
 }
 
@@ -170,11 +257,9 @@ impl Search<'_> {
                     }
                 }
             }
-            [Step::Like { written, regex, captures }, rest @ ..] => {
+            [step @ Step::Like { written, .. }, rest @ ..] => {
                 for (name, entry) in entries(path, written)? {
-                    let Some(groups) = regex.captures(&name) else { continue };
-                    let values = groups.iter().skip(1).flatten().map(|group| group.as_str().to_owned());
-                    let here = captures.iter().map(|name| name.to_string()).zip(values);
+                    let Some(here) = step.capture(&name) else { continue };
                     self.visit(&entry.path(), rest, &captured.iter().cloned().chain(here).collect::<Vec<_>>())?;
                 }
             }

@@ -10,6 +10,7 @@ mod cells;
 mod column;
 mod content;
 mod fault;
+mod fetch;
 mod find;
 mod format;
 mod limits;
@@ -24,7 +25,8 @@ use arrow::array::RecordBatch;
 use tidegate_core::Digest;
 
 pub use fault::{Error, Fault};
-pub use find::{Found, find};
+pub use fetch::sweep_copies;
+pub use find::{Found, find, find_on_s3};
 pub use format::is_guarded;
 pub use load::Load;
 pub use plan::Learned;

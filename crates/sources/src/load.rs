@@ -113,8 +113,11 @@ impl<'a> Load<'a> {
 
     fn sample(&mut self, cancel: &Cancel) -> Result<(), Error> {
         let stamp = |input: &Input| {
-            if let Input::File(found) = input { Ok(Found::at(&found.path)?.stamp) } else { Ok(Digest(0)) }
+            if let Input::File(found) = input { found.stamp_now() } else { Ok(Digest(0)) }
         };
+        let files =
+            self.inputs.iter().filter_map(|input| if let Input::File(found) = input { Some(found) } else { None });
+        Found::fetch_small(files.filter(|_| self.settings.reading.limit.is_none()))?;
         self.stamps = self.inputs.iter().map(stamp).collect::<Result<_, Error>>()?;
         let (outcomes, _) =
             Reader::new(self.inputs, &self.settings, &Plan::default(), cancel, None, false).read(&self.opened)?;
@@ -129,7 +132,7 @@ impl<'a> Load<'a> {
         for ((input, stamp), (_, content)) in self.inputs.iter().zip(&self.stamps).zip(outcomes) {
             let Input::File(found) = input else { continue };
             let trusted = found.settled() && found.stamp == *stamp || self.settings.reading.limit.is_some();
-            if Found::at(&found.path)?.stamp != *stamp || !trusted && found.content()? != *content {
+            if found.stamp_now()? != *stamp || !trusted && found.content()? != *content {
                 return Ok(Some(input));
             }
         }

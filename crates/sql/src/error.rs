@@ -33,6 +33,10 @@ pub(crate) fn explain(error: DataFusionError) -> Error {
         DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => Problem::new(plain(message)),
         DataFusionError::SQL(cause, _) => Problem::new(cause.to_string()),
         DataFusionError::ArrowError(cause, _) => return computing(cause),
+        cause if cause.to_string().contains("Error performing GET") => {
+            let summary = "a file of the store cannot be fetched from S3".to_owned();
+            return Error::Compute { detail: Some(format!("{summary}\n{cause}")), summary };
+        }
         cause @ (DataFusionError::ParquetError(_) | DataFusionError::ObjectStore(_)) => {
             let summary = "a file of the store cannot be read; `tidegate verify` says which, and `tidegate run --force` builds its table again".to_owned();
             return Error::Compute { detail: Some(format!("{summary}\n{cause}")), summary };

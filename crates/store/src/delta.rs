@@ -3,13 +3,18 @@
 //! Invariant: a commit is a pure function of its journal entry. So it is written without reading the log, at a cost
 //! that does not grow with the table's past, and a missing one can always be written again.
 
+use std::sync::Arc;
+
+use deltalake_core::DeltaTableBuilder;
+use deltalake_core::checkpoints::create_checkpoint;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::{Action, Add, Remove, StructType};
+use object_store::prefix::PrefixStore;
 use serde_json::json;
 use tidegate_core::{Digest, schema_of};
 
 use crate::store::create_once;
-use crate::{Entry, Error, Holding, Result, Store, Update};
+use crate::{Address, Entry, Error, Holding, Result, Store, Update};
 
 const CHECKPOINT_EVERY: u64 = 100;
 
@@ -97,19 +102,18 @@ pub(crate) fn commit(update: &Update, millis: i64) -> Result<Vec<u8>> {
 
 /// Keeps other tools quick to open a table with a long past.
 fn checkpoint(store: &Store, update: &Update) -> Result<()> {
-    let (folder, version) = (store.local(&table_folder(&update.asset)), update.head.delta_commits - 1);
+    let (folder, version) = (store.address(&table_folder(&update.asset)), update.head.delta_commits - 1);
     let write = || -> Result<(), Box<dyn std::error::Error>> {
-        let url = url::Url::from_directory_path(std::path::absolute(&folder)?).map_err(|()| "its folder has no URL")?;
+        // Under this scheme the library uses the objects that it is given, and makes no client of its own.
+        let (objects, url) = (PrefixStore::new(folder.objects()?, folder.key()?), url::Url::parse("memory:///")?);
+        let table = DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(Arc::new(objects), url);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        runtime.block_on(deltalake_core::checkpoints::create_checkpoint_from_table_url_and_cleanup(
-            url,
-            version,
-            Some(false),
-            None,
-        ))?;
+        runtime.block_on(async { create_checkpoint(&table.with_version(version).load().await?, None).await })?;
         // The library does not sync what it writes, and a torn checkpoint would hide the table.
-        for name in [format!("{version:020}.checkpoint.parquet"), "_last_checkpoint".to_owned()] {
-            std::fs::File::options().write(true).open(folder.join("_delta_log").join(name))?.sync_all()?;
+        if let Address::Local(folder) = &folder {
+            for name in [format!("{version:020}.checkpoint.parquet"), "_last_checkpoint".to_owned()] {
+                std::fs::File::options().write(true).open(folder.join("_delta_log").join(name))?.sync_all()?;
+            }
         }
         Ok(())
     };

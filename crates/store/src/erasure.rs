@@ -14,13 +14,14 @@ use tidegate_core::{Digest, Instant};
 use tidegate_profile::fingerprint::fingerprint;
 
 use crate::journal::{self, entry_path};
-use crate::{DataFile, Entry, Error, Head, Holding, Ledger, Record, Result, Store, totals};
+use crate::store::create_once;
+use crate::{DataFile, Entry, Error, Folder, Head, Holding, Ledger, Record, Result, Storage, Store, totals};
 
 /// Beside the instances' folders, whose names cannot start with a dot.
 const FOLDER: &str = ".erased";
 
 /// In an instance's folder: whatever is made from its records, and can be made again.
-const INDEX: &str = "index";
+pub const INDEX: &str = "index";
 
 pub type Files = BTreeMap<String, Arc<DataFile>>;
 
@@ -67,8 +68,20 @@ impl Store {
         let path = self.next_path()?;
         self.root.create(&path, &journal::encode(erasure)).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => Error::Conflict,
-            _ => Error::io("write", &path)(error),
-        })
+            _ => Error::at_first("write", &path)(error),
+        })?;
+        self.heed_erasures()
+    }
+
+    /// Makes the erasures in a bucket known to this machine's servers, which cannot ask it at each request.
+    pub fn heed_erasures(&self) -> Result<()> {
+        if !self.is_remote() {
+            return Ok(());
+        }
+        let (last, own) = (self.erasures(0)?.into_keys().last().unwrap_or(0), Folder(self.root.local("")));
+        // A store that was here before may have had more.
+        own.delete(&path(last + 1)).map_err(Error::io("delete", &path(last + 1)))?;
+        (1..=last).try_for_each(|number| create_once(&own, &path(number), &[]))
     }
 
     /// Passes every sentence in the records through `edit`, since one may quote a value. Nothing that an entry says
@@ -96,8 +109,8 @@ impl Store {
                 false => self.storage.overwrite(&path, &journal::encode(&entry)).map_err(Error::io("rewrite", &path)),
             }
         };
-        (1..=self.last_entry()).into_par_iter().try_for_each(|number| redact(self.entry(number)?))?;
-        self.storage.delete_folder(INDEX).map_err(Error::io("delete", INDEX))
+        self.widely(|| (1..=self.last_entry()).into_par_iter().try_for_each(|number| redact(self.entry(number)?)))?;
+        Folder(self.local("")).delete_folder(INDEX).map_err(Error::io("delete", INDEX))
     }
 }
 

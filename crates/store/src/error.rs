@@ -1,5 +1,7 @@
 //! What can go wrong in the store, by remedy.
 
+use std::io::ErrorKind;
+
 use tidegate_core::{Cancelled, Type};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,6 +16,11 @@ pub enum Error {
     Format { found: u32 },
     #[error("another process wrote to the store at the same time, so this one published nothing more; run it again")]
     Conflict,
+    #[error("`gc` is deleting files on another machine, or was cut short; run this again after a `gc` has finished")]
+    Collecting,
+    /// The store cannot be used as it is set up.
+    #[error("{0}")]
+    Refused(String),
     #[error("rows that `{column}` already holds do not fit `{kind}`")]
     Misfit { column: String, kind: Type },
     #[error("cannot write a checkpoint of the Delta log of `{asset}`: {problem}")]
@@ -33,11 +40,21 @@ impl Error {
         move |source| Self::Io { action, path: path.to_owned(), source }
     }
 
+    /// As [`Self::io`], for a first request, which is where a wrong setting or an unfit server shows.
+    pub(crate) fn at_first(action: &'static str, path: &str) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| match source.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported => {
+                Self::Refused(format!("cannot use the store: {source}"))
+            }
+            _ => Self::io(action, path)(source),
+        }
+    }
+
     pub(crate) fn damaged<E: ToString>(path: &str) -> impl FnOnce(E) -> Self {
         move |problem| Self::Damaged { path: path.to_owned(), problem: problem.to_string() }
     }
 
     pub fn is_missing_file(&self) -> bool {
-        matches!(self, Self::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound)
+        matches!(self, Self::Io { source, .. } if source.kind() == ErrorKind::NotFound)
     }
 }

@@ -1,7 +1,7 @@
 //! The instances of one store: a folder each, with a journal of its own.
 //!
 //! Invariant: nothing in an instance's folder depends on its name or on another folder. Instances share files only as
-//! hard links, so one is renamed, collected or dropped without a look at the rest.
+//! hard links or copies, so one is renamed, collected or dropped without a look at the rest.
 
 use std::io;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::journal::entry_path;
-use crate::{Address, Error, Holding, Ledger, Notes, Result, Storage, Store};
+use crate::{Address, Error, Folder, Holding, Ledger, Notes, Result, Storage, Store};
 
 /// A dropped instance is moved here first, so that a crash cannot leave half of one.
 const BIN: &str = ".dropped";
@@ -64,6 +64,10 @@ pub fn rename(store: &Store, empty: &Store) -> Result<()> {
 
 /// Deletes an instance and all its past. The caller holds its lease.
 pub fn delete(store: &Store) -> Result<()> {
+    if store.is_remote() {
+        let deleted = store.delete_in_bucket().and_then(|()| Folder(store.local("")).delete_folder(""));
+        return deleted.map_err(Error::io("delete", store.instance()));
+    }
     empty_bin(store)?;
     store.root.move_folder(store.instance(), BIN).map_err(Error::io("delete", store.instance()))?;
     empty_bin(store)

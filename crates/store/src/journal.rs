@@ -38,6 +38,8 @@ pub struct Update {
 pub(crate) struct State {
     pub entry: u64,
     pub at: Instant,
+    /// The time of the first entry, which tells this journal from another that has had its name.
+    pub began: Instant,
     pub runs: u64,
     pub erased: u64,
     pub frozen: Option<Frozen>,
@@ -49,6 +51,9 @@ pub(crate) struct State {
 impl State {
     pub fn apply(&mut self, entry: &Entry) {
         (self.entry, self.at) = (entry.number, entry.at);
+        if entry.number == 1 {
+            self.began = entry.at;
+        }
         if let Record::Build { run, .. } | Record::Run(crate::Run { run, .. }) = &entry.record {
             self.runs = *run;
         }

@@ -247,7 +247,7 @@ impl Opened {
                 None => joined.push(start..start + length),
             }
         }
-        joined.into_iter().map(|range| Ok((range.start, self.source.fetch(range)?))).collect::<Result<_>>().map(Fetched)
+        Ok(Fetched(joined.iter().map(|range| range.start).zip(self.source.fetch_all(&joined)?).collect()))
     }
 
     /// The bytes of a file like this one, with each row group as `regroup` says. `sample` has the new file's schema,
@@ -287,10 +287,14 @@ impl Opened {
 
 impl Source {
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        if range.end > self.size {
+        Ok(self.fetch_all(&[range])?.pop().unwrap_or_default())
+    }
+
+    fn fetch_all(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.iter().any(|range| range.end > self.size) {
             return Err(Error::damaged(&self.path)("its footer points outside it"));
         }
-        self.storage.read_range(&self.path, range).map_err(Error::io("read", &self.path))
+        self.storage.read_ranges(&self.path, ranges).map_err(Error::io("read", &self.path))
     }
 }
 

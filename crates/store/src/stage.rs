@@ -165,12 +165,14 @@ impl Stage<'_> {
         Ok(())
     }
 
-    /// Brings in, without copying, those of another instance's files that this one lacks. They are left for `gc` if
+    /// Brings in, without reading them, those of another instance's files that this one lacks. They are left for `gc` if
     /// they are not published, since an older version here may name them too.
     pub fn link<'p>(&self, instance: &str, paths: impl Iterator<Item = &'p String>) -> Result<()> {
         let own = self.store.ledger(self.asset)?;
         let pair = |path| (format!("{instance}/{path}"), format!("{}/{path}", self.store.instance()));
-        let pairs: Vec<_> = paths.filter(|path| !own.files.contains_key(*path)).map(pair).collect();
+        let paths: Vec<_> = paths.filter(|path| !own.files.contains_key(*path)).collect();
+        self.store.check_not_doomed(&paths)?;
+        let pairs: Vec<_> = paths.into_iter().map(pair).collect();
         self.store.root.link(&pairs).map_err(Error::io("link the files of", self.asset))
     }
 
@@ -261,6 +263,6 @@ impl Drop for Stage<'_> {
     fn drop(&mut self) {
         drop(self.flush());
         // Whatever cannot be deleted now is left for `gc`.
-        self.written.get_mut().iter().for_each(|path| drop(self.store.storage.delete(path)));
+        self.store.storage.delete_all(&Vec::from_iter(self.written.get_mut().iter().map(String::as_str))).ok();
     }
 }

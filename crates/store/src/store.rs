@@ -10,19 +10,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-use tidegate_core::{Cancel, Clock, Digest, Instant};
+use tidegate_core::{Clock, Digest, Instant};
 
-use crate::instance::{self, Within};
+use crate::format::check_format;
+use crate::instance::Within;
 use crate::journal::{self, State, entry_path};
 use crate::storage::Nowhere;
-use crate::{Attached, Entry, Error, Head, Holding, Lease, Ledger, Record, Result, Storage, Update, delta};
+use crate::{Attached, Entry, Error, Head, Holding, Ledger, Record, Result, Storage, Update, delta};
 
-/// The version of everything that is stored, fingerprints included.
-pub const FORMAT: u32 = 1;
-const FORMAT_FILE: &str = "format.json";
-
-/// A snapshot is written once opening would replay this many entries or bytes.
+/// A snapshot is written once opening would replay this many entries or bytes; in a bucket, where each is a request, any.
 const REPLAY_LIMIT: (usize, usize) = (16, 64 << 10);
 
 /// One instance's part of the store.
@@ -54,19 +50,14 @@ pub enum Moment {
     Time(Instant),
 }
 
-#[derive(Serialize, Deserialize)]
-struct FormatFile {
-    format: u32,
-}
-
 impl Replayed {
     fn add(&mut self, bytes: usize) {
         *self = Self(self.0 + 1, self.1 + bytes);
     }
 
     /// Whether a snapshot is due; if so, the count starts again.
-    fn take_if_due(&mut self) -> bool {
-        let due = self.0 >= REPLAY_LIMIT.0 || self.1 >= REPLAY_LIMIT.1;
+    fn take_if_due(&mut self, is_remote: bool) -> bool {
+        let due = self.0 >= if is_remote { 1 } else { REPLAY_LIMIT.0 } || self.1 >= REPLAY_LIMIT.1;
         if due {
             *self = Self::default();
         }
@@ -78,6 +69,10 @@ impl Store {
     /// Opens for reading. It never waits and writes nothing; a store that does not exist is empty.
     pub fn open(root: Arc<dyn Storage>, instance: &str, clock: Clock) -> Result<Self> {
         check_format(&*root)?;
+        Self::load(root, instance, clock)
+    }
+
+    pub(crate) fn load(root: Arc<dyn Storage>, instance: &str, clock: Clock) -> Result<Self> {
         let storage: Arc<dyn Storage> = Arc::new(Within::new(root.clone(), instance));
         let snapshot = journal::load(&*storage, &snapshot_path(None)).ok().flatten();
         let mut view = View { state: snapshot.map(|(state, _)| state).unwrap_or_default(), ..View::default() };
@@ -112,22 +107,13 @@ impl Store {
         }
     }
 
-    /// Opens for writing, once it is `holder`'s turn.
-    pub fn lease(
-        storage: Arc<dyn Storage>,
-        instance: &str,
-        clock: Clock,
-        holder: &str,
-        cancel: &Cancel,
-        waiting: &dyn Fn(&str),
-    ) -> Result<(Self, Lease)> {
-        if !check_format(&*storage)? {
-            let format = serde_json::json!(FormatFile { format: FORMAT }).to_string();
-            create_once(&*storage, ".gitignore", b"*\n")?;
-            create_once(&*storage, FORMAT_FILE, format.as_bytes())?;
-        }
-        let lease = Lease::take(&instance::lease_file(&*storage, instance), holder, cancel, waiting)?;
-        Ok((Self::open(storage, instance, clock)?, lease))
+    /// Whether it is in a bucket, where other machines may be writing, and the lease is only this one's.
+    pub fn is_remote(&self) -> bool {
+        self.root.address("").is_remote()
+    }
+
+    pub fn began(&self) -> Instant {
+        self.view.lock().state.began
     }
 
     pub fn instance(&self) -> &str {
@@ -194,7 +180,8 @@ impl Store {
             return Ok(ledger.clone());
         }
         let last = self.head(asset).entry;
-        let snapshot = journal::load::<(u64, Ledger)>(&*self.storage, &snapshot_path(Some(asset))).ok().flatten();
+        let load = || journal::load::<(u64, Ledger)>(&*self.storage, &snapshot_path(Some(asset))).ok().flatten();
+        let snapshot = (last > 0).then(load).flatten();
         // A writer may have replaced the snapshot with one from after this view.
         let (since, mut ledger) = snapshot.map(|(found, _)| found).filter(|(at, _)| *at <= last).unwrap_or_default();
         let mut replayed = Replayed::default();
@@ -255,7 +242,7 @@ impl Store {
     }
 
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        (1..=self.last_entry()).into_par_iter().map(|number| self.entry(number)).collect()
+        self.widely(|| (1..=self.last_entry()).into_par_iter().map(|number| self.entry(number)).collect())
     }
 
     pub fn has(&self, path: &str) -> Result<bool> {
@@ -317,6 +304,9 @@ impl Store {
         }
 
         let mut view = self.view.lock();
+        if self.is_remote() {
+            self.check_same_journal(&view.state)?;
+        }
         let (mut update, ledger) = update.unzip();
         let number = view.state.entry + 1;
         update.iter_mut().for_each(|update| Arc::make_mut(&mut update.head).entry = number);
@@ -349,33 +339,24 @@ impl Store {
     }
 
     fn write_snapshots(&self) {
-        let View { state, replayed, ledgers } = &mut *self.view.lock();
-        let write = |asset: Option<&str>, bytes: Vec<u8>| drop(self.storage.replace(&snapshot_path(asset), &bytes));
+        let (mut view, is_remote, mut due) = (self.view.lock(), self.is_remote(), Vec::new());
+        let View { state, replayed, ledgers } = &mut *view;
+        let mut write = |asset: Option<&str>, bytes: Vec<u8>| due.push((snapshot_path(asset), bytes));
         for (asset, (ledger, replayed)) in ledgers {
-            if let Some(head) = state.heads.get(asset).filter(|_| replayed.take_if_due()) {
+            if let Some(head) = state.heads.get(asset).filter(|_| replayed.take_if_due(is_remote)) {
                 write(Some(asset), journal::encode(&(head.entry, &*ledger)));
             }
         }
-        if replayed.take_if_due() {
+        if replayed.take_if_due(is_remote) {
             write(None, journal::encode(state));
         }
+        drop(view);
+        self.widely(|| due.par_iter().for_each(|(path, bytes)| drop(self.storage.replace(path, bytes))));
     }
 }
 
 fn snapshot_path(asset: Option<&str>) -> String {
     asset.map_or_else(|| "snapshots/heads.json".to_owned(), |asset| format!("snapshots/ledgers/{asset}.json"))
-}
-
-/// Whether the store exists.
-fn check_format(storage: &dyn Storage) -> Result<bool> {
-    let bytes = match storage.read(FORMAT_FILE) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-        other => other.map_err(Error::io("read", FORMAT_FILE))?,
-    };
-    match serde_json::from_slice(&bytes).map_err(Error::damaged(FORMAT_FILE))? {
-        FormatFile { format: FORMAT } => Ok(true),
-        FormatFile { format } => Err(Error::Format { found: format }),
-    }
 }
 
 /// For a file whose content is the same whoever writes it.

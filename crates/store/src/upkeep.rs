@@ -47,19 +47,39 @@ pub fn compact(store: &Store, asset: &str, cancel: &Cancel) -> Result<Compacted>
 
 /// Deletes the files that nothing needs: not the present, a model, or any moment of the last `retain`.
 pub fn collect(store: &Store, retain: Duration, dry_run: bool) -> Result<Collected> {
+    delete_unneeded(store, retain, dry_run, true)
+}
+
+/// The same, and also what another machine is staging, whose run then fails: those files may hold an erased person.
+pub fn purge(store: &Store, retain: Duration) -> Result<Collected> {
+    delete_unneeded(store, retain, false, false)
+}
+
+fn delete_unneeded(store: &Store, retain: Duration, dry_run: bool, spares_staged: bool) -> Result<Collected> {
     // Listing comes first and the entry second. A writer that staged a listed file began before the entry, so it
     // will find its place in the journal taken, and can never publish that file.
     let listed = store.storage.list("").map_err(Error::io("list", store.instance()))?;
     let entries = store.entries()?;
     let needed = needed(&entries, |entry| entry.at > store.now() - retain);
     let is_garbage = |path: &str| {
-        let data = ["tables/", "side/"].iter().any(|folder| path.starts_with(folder));
+        let data = ["tables/", "side/", crate::shared::COLLECTING].iter().any(|folder| path.starts_with(folder));
         path.contains("/.writing-") || data && !path.contains("/_delta_log/") && !needed.contains_key(path)
     };
-    let garbage: Vec<_> = listed.into_iter().filter(|(path, _)| is_garbage(path)).collect();
+    let mut garbage: Vec<_> = listed.into_iter().filter(|(path, _)| is_garbage(path)).collect();
+    if spares_staged && !garbage.is_empty() {
+        let mut staged =
+            BTreeSet::from_iter(store.storage.maybe_staged("").map_err(Error::io("list", store.instance()))?);
+        for update in entries.iter().filter_map(|entry| entry.update.as_ref()) {
+            update.change.added.keys().for_each(|path| _ = staged.remove(path));
+        }
+        garbage.retain(|(path, _)| !staged.contains(path));
+    }
     if !dry_run && !garbage.is_empty() {
-        store.record(Record::Collect)?;
-        garbage.par_iter().try_for_each(|(path, _)| store.storage.delete(path).map_err(Error::io("delete", path)))?;
+        store.while_collecting(|| {
+            store.record(Record::Collect)?;
+            let paths = Vec::from_iter(garbage.iter().map(|(path, _)| path.as_str()));
+            store.storage.delete_all(&paths).map_err(Error::io("delete", "a file"))
+        })?;
     }
     if !dry_run {
         crate::instance::empty_bin(store)?;

@@ -20,7 +20,7 @@ use crate::index::Index;
 
 pub struct Site {
     /// The settings as they were at the start.
-    settings: Project,
+    pub(crate) settings: Project,
     vars: Vec<(String, String)>,
     pub(crate) env: Env,
     pub(crate) storage: Arc<dyn Storage>,
@@ -81,6 +81,7 @@ impl Site {
             view.store = Arc::new(view.store.sibling(name)?);
             view.written = written(&view.store);
         }
+        tidegate_run::erase::catch_up(&view.store)?;
         self.instances.lock().insert(name.to_owned(), slot.clone());
         Ok(kept.insert(view).clone())
     }

@@ -77,6 +77,17 @@ pub fn run(global: &Global, env: &Env, Arguments { column, values, yes, dry_run,
         exit = if exit == Exit::Fine { outcome } else { exit };
     }
     tell_unfinished(&first)?;
+    if first.store.is_remote() {
+        Message::notice(
+            "another machine keeps the person in its prediction log and online store until it next uses each instance",
+        )
+        .hints(["run `tidegate log --instance NAME` there, unless `tidegate serve` is running".to_owned()])
+        .say();
+        Message::notice(
+            "a bucket with versioning or replication keeps the deleted files until its own rules remove them",
+        )
+        .say();
+    }
     match exit {
         Exit::Fine if plans.iter().all(|plan| !plan.found) => {
             conclude("absent", "check the value, since nobody was found; rows that have it are now kept out")

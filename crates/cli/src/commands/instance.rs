@@ -37,6 +37,14 @@ pub fn run(global: &Global, env: &Env, command: &Command) -> Result {
         Command::Rename { old, new } => {
             Instance::check_name(new)?;
             check_held(store, old)?;
+            if store.is_remote() {
+                let (from, to) = (project.store.join(old), project.store.join(new));
+                return Err(Problem::new(
+                    "S3 cannot move a folder in one step, and other machines may be writing to it",
+                )
+                .hint(env.redact(&format!("stop them, and then run `aws s3 mv --recursive {from}/ {to}/`")))
+                .into());
+            }
             let taken = || {
                 let hint = format!("`tidegate instance drop {new}` deletes it");
                 Problem::new(format!("the store already holds an instance `{new}`")).hint(hint)
@@ -57,7 +65,9 @@ pub fn run(global: &Global, env: &Env, command: &Command) -> Result {
             Ok(Exit::Fine)
         }
         Command::Drop { name, yes } => {
-            check_held(store, name)?;
+            if Instance::check_name(name).is_err() || !store.sibling(name)?.has_remains()? {
+                check_held(store, name)?;
+            }
             let doomed = leased(project, name, "instance drop")?;
             let holds = holdings(&doomed.store);
             if !yes {
@@ -86,7 +96,7 @@ fn empty_online(global: &Global, env: &Env, workspace: &Workspace) {
 
 /// The right to write to an instance, whether or not the project names it.
 pub fn leased(project: &Project, name: &str, command: &str) -> Result<Workspace> {
-    Workspace::write(Project { instance: Instance::named(name), ..project.clone() }, command)
+    Workspace::write(Project { instance: Instance::named(name), is_instance_named: true, ..project.clone() }, command)
 }
 
 /// Lets each instance that this one is `from` take its sources, if it never has, so that `mini` can be run first.

@@ -84,6 +84,9 @@ fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Opti
     // Only the assets say which logged values are private.
     if tables().any(|table| table.shelf == Shelf::Meta && table.name == "predictions") {
         project = global.project(Needs::Assets, &env.lenient())?;
+        if project.store.is_remote() {
+            Message::notice("`meta.predictions` has only what this machine has served").say();
+        }
     }
     let workspace = Workspace::read(project)?;
     let at = instant(&workspace.project, at)?;

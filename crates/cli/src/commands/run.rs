@@ -104,6 +104,7 @@ fn build(
     work: impl FnOnce(&Runner) -> tidegate_run::Result<Run>,
 ) -> Result {
     let as_of = instant(&project, time.as_of.as_ref())?;
+    project.check_may_write()?;
     super::instance::start_lenders(global, &project, as_of)?;
     let (workspace, progress) = (Workspace::write(project, command)?, Progress::default());
     instance::check_names(&workspace.project, &workspace.store)?;

@@ -50,7 +50,10 @@ pub fn run(global: &Global, env: &Env, Arguments { next, after, due }: &Argument
             let after = instant(&project, after.as_ref())?.unwrap_or(clock.now());
             list(global, &project, &plan, after, (*count).into());
         }
-        None => Scheduler::new(global, env, project, plan, clock)?.serve(),
+        None => {
+            project.check_may_write()?;
+            Scheduler::new(global, env, project, plan, clock)?.serve()
+        }
     }
     Ok(Exit::Fine)
 }

@@ -47,6 +47,10 @@ pub fn serve(global: &Global, env: &Env, Serve { listen }: &Serve) -> Result {
     if store.last_entry() == 0 {
         program.notice("nothing has been built yet; what `tidegate run` builds will be served");
     }
+    if store.is_remote() {
+        let folder = store.local(tidegate_run::served::LOGS);
+        program.notice(&format!("predictions are logged on this machine, in {}, and not on S3", folder.display()));
+    }
     let service = Service::open(&program, project, store, &cancel)?;
     let (routes, counted) = (tidegate_serve::router(service.clone()), service.clone());
     let server = server.observed(move |uri, status, took| counted.observe(uri, status, took));

@@ -10,7 +10,7 @@ use crate::arguments::Global;
 use crate::failure::{Exit, Failure, Result};
 use crate::listening;
 use crate::output;
-use crate::workspace::{Needs, Workspace, folder, interruptible};
+use crate::workspace::{Needs, Workspace, interruptible};
 
 const PORT: u16 = 6567;
 
@@ -23,7 +23,7 @@ pub struct Ui {
 pub fn ui(global: &Global, env: &Env, Ui { listen }: &Ui) -> Result {
     let (settings, cancel) = (global.project(Needs::Settings, env)?, interruptible());
     let server = listening::bind(global, listen, PORT)?;
-    let storage = folder(&settings);
+    let storage = tidegate_run::storage(&settings);
     let site = Site::new(settings, global.vars.clone(), env.clone(), storage, |project| {
         Box::new(DataFusion::new(project.zone, &project.memory))
     });

@@ -37,6 +37,9 @@ pub fn compact(global: &Global, env: &Env, assets: &[String]) -> Result {
 
 pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
     let (project, mut all) = (global.project(Needs::Settings, env)?, Collected::default());
+    if !dry_run {
+        project.check_may_write()?;
+    }
     for name in chosen(global, &project)? {
         let Workspace { store, .. } = &leased(&project, &name, "gc")?;
         let tables = upkeep::collect(store, project.retain, dry_run)?;

@@ -110,7 +110,6 @@ fn what_cannot_be_read_is_named() {
     let (folder, path) = create("odd", &["futureFeature"]);
     assert!(refusal(&path).contains("futureFeature"), "{}", refusal(&path));
     assert!(refusal(folder.path()).contains("not a Delta table"));
-    assert!(refusal(Path::new("s3://bucket/table")).contains("local folder"));
     fs::write(path.join("_delta_log/00000000000000000000.json"), "{\"protocol\": {").unwrap();
     assert!(refusal(&path).contains("cannot read the Delta table"));
 }

@@ -11,12 +11,11 @@ mod send;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde::Serialize;
 use tidegate_core::Clock;
 use tidegate_project::Project;
-use tidegate_store::{Folder, Run, Store};
+use tidegate_store::{Run, Store};
 
 pub use self::delivery::Delivery;
 use self::incidents::Incidents;
@@ -173,7 +172,7 @@ impl<'a> Alerts<'a> {
     }
 
     fn store(&self) -> tidegate_store::Result<Store> {
-        Store::open(Arc::new(Folder(self.project.store_folder())), &self.project.instance.name, self.clock.clone())
+        Store::open(tidegate_run::storage(&self.project), &self.project.instance.name, self.clock.clone())
     }
 
     fn peek(&self) -> io::Result<Incidents> {

@@ -145,6 +145,11 @@ impl<'a> Copies<'a> {
         Ok(Self(copies))
     }
 
+    /// The columns, each with the hashes of the person's own values, if it has any.
+    pub fn own(&self) -> impl Iterator<Item = (&String, &foldhash::HashSet<u64>)> {
+        self.0.iter().map(|(name, telling)| (name, &telling.own)).filter(|(_, own)| !own.is_empty())
+    }
+
     /// The person's own rows.
     pub fn rows(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let none = BooleanBuffer::new_unset(batch.num_rows());

@@ -4,6 +4,7 @@
 //! was. So an erasure that was cut short at any point is finished by doing all of it again.
 
 mod derived;
+mod elsewhere;
 mod marks;
 mod origins;
 mod plan;
@@ -22,6 +23,7 @@ use tidegate_project::{Asset, Kind};
 use tidegate_store::{Holding, Record, Ruling, Run, RunStatus, Store, upkeep};
 
 use self::derived::Copies;
+pub use self::elsewhere::catch_up;
 pub(crate) use self::marks::Marked;
 pub use self::plan::{Plan, Touched, begin, person};
 use self::rewrite::Rewriter;
@@ -75,6 +77,7 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
         search.sources.iter().try_for_each(|(source, found)| rewriter.source(source, found, current_only))
     };
 
+    elsewhere::leave_word(runner, &search, *last)?;
     sources(true)?;
     let run = rebuild(runner, reached.keys())?;
     for (source, found) in &search.sources {
@@ -96,7 +99,8 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
         rewriter.derived(asset, derived::judge(runner, &search, (asset, during), |stored| !was_rebuilt(stored))?)?;
     }
     sources(false)?;
-    upkeep::collect(store, FOREVER, false)?;
+    upkeep::purge(store, FOREVER)?;
+    tidegate_sources::sweep_copies(project.memory.scratch_folder()).map_err(crate::Error::compute)?;
     store.record(Record::Erased(*last))?;
     Ok(Finished::Done)
 }

@@ -22,6 +22,15 @@ pub fn destroy(runner: &Runner) -> Result<bool> {
     Ok(true)
 }
 
+/// The same for only what is on this machine.
+pub(crate) fn destroy_embedded(store: &tidegate_store::Store) -> Result<()> {
+    if store.local(LOCK).exists() {
+        let _turn = lock(&store.local(LOCK))?;
+        Embedded(store.local(EMBEDDED)).keep_only(&[])?;
+    }
+    Ok(())
+}
+
 /// Rewrites a source's pushed rows, waiting or rejected, with only those for which `keep` is true, and counts the
 /// others. A batch has the columns that the table had when it was pushed. Call [`destroy`] after this, not before.
 pub fn filter_pushes(

@@ -42,6 +42,7 @@ impl Features {
     }
 
     fn new(runner: &Runner, serves: bool) -> Result<Self> {
+        crate::erase::catch_up(runner.store)?;
         let is_empty = runner.store.last_entry() == 0;
         let _turn = (!is_empty).then(|| lock(&runner.store.local(LOCK))).transpose()?;
         // An older view would undo what a run has written while this waited.
@@ -155,6 +156,12 @@ fn why_no_pushes(project: &Project, asset: &Asset) -> Option<String> {
         _ if !takes_pushes(project) => Some(format!(
             "the instance `{instance}` is frozen or takes its sources from another, so it takes no pushes"
         )),
+        // Each machine would number its pushes from the same start, and hold them where no other's run could see.
+        _ if project.store.is_remote() => Some(
+            "a store on S3 takes no pushes, since they would wait on this machine alone; write the rows to a file that \
+             the source reads"
+                .to_owned(),
+        ),
         _ if is_upserted(asset) => None,
         Kind::Source(_) => {
             Some(format!("`{name}` needs `key` and `upsert` to take pushes, so that no row counts twice"))

@@ -26,6 +26,7 @@ use tidegate_online::{Embedded, Place, Redis};
 use tidegate_project::{Online, Problem};
 pub use tidegate_temporal::{Cell, Own};
 
+pub(crate) use self::erase::destroy_embedded;
 pub use self::erase::{destroy, filter_pushes};
 pub use self::group::Group;
 pub use self::handle::Features;

@@ -85,9 +85,9 @@ pub(crate) fn refuse_stranded(Runner { project, store, .. }: &Runner) -> Result<
             && store.head(&source).version > 0
             && let Some(rows) = count(store, &source)?
         {
-            let (rows, instance) = (counted(rows, "pushed row"), store.instance());
-            let hint =
-                format!("put it back for one run, or delete .tidegate/{instance}/{PUSHES}/{source} to give them up");
+            let (rows, folder) = (counted(rows, "pushed row"), store.local(PUSHES).join(&source));
+            let folder = folder.strip_prefix(&project.root).unwrap_or(&folder).display();
+            let hint = project.env.redact(&format!("put it back for one run, or delete {folder} to give them up"));
             let message = format!("`{source}` has {rows} waiting, and is no longer a source with an `upsert`");
             return Err(Problem::new(message).hint(hint).into());
         }

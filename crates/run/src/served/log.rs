@@ -20,7 +20,7 @@ use tidegate_store::upkeep::Collected;
 use super::segment::{Header, Segment, entries, failure, paths};
 use crate::Result;
 
-pub(super) const FOLDER: &str = "predictions";
+pub const FOLDER: &str = "predictions";
 
 /// A segment is read whole, and `gc` takes it whole.
 const MOST_BYTES: u64 = 8 << 20;

@@ -8,8 +8,8 @@ mod segment;
 mod table;
 
 pub use self::champion::{Champion, Predicted, Unanswered};
+pub use self::log::{FOLDER as LOGS, collect, retain_rows};
 pub(crate) use self::log::{Log, find};
-pub use self::log::{collect, retain_rows};
 pub(crate) use self::segment::Header;
 pub(crate) use self::table::table;
 

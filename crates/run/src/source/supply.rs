@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use tidegate_core::Digest;
 use tidegate_core::words::counted;
 use tidegate_databases::Delta;
-use tidegate_project::{Database, Function, Origin, Project, Source};
-use tidegate_sources::{Found, find};
-use tidegate_store::{Delivery, Ledger, Ruling};
+use tidegate_project::{Database, Function, Origin, Project, Scalar, Source};
+use tidegate_sources::{Found, find, find_on_s3};
+use tidegate_store::{Address, Delivery, Ledger, Ruling};
 
 use crate::{Error, Result};
 
@@ -40,7 +40,10 @@ impl Supply {
             Origin::Files { patterns, .. } => {
                 let mut files = Vec::new();
                 for pattern in patterns {
-                    let mut found = find(&project.root, &pattern.value.to_string())?;
+                    let mut found = match address(project, "files", pattern)? {
+                        Address::Local(_) => find(&project.root, &pattern.value.to_string())?,
+                        Address::S3(location) => find_on_s3(&location, project.memory.scratch_folder())?,
+                    };
                     // Names are stored, so they must not give away the environment.
                     found
                         .iter_mut()
@@ -54,7 +57,7 @@ impl Supply {
             }
             Origin::Database(database) => Self::Database(database.clone()),
             Origin::Python(function) => Self::Python(function.clone()),
-            Origin::Delta(path) => Self::Delta(Arc::new(Delta::open(&project.root.join(path.value.to_string()))?)),
+            Origin::Delta(path) => Self::Delta(Arc::new(Delta::at(&address(project, "delta", path)?)?)),
         })
     }
 
@@ -82,6 +85,11 @@ impl Supply {
             Self::Delta(table) => Some(table.stamp()),
         }
     }
+}
+
+fn address(project: &Project, key: &str, written: &Scalar) -> Result<Address> {
+    Address::parse(&written.value.to_string(), &project.root)
+        .map_err(|problem| Error::wrong(format!("`{key}` {problem}")))
 }
 
 impl Arrivals {

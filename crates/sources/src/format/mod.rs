@@ -78,7 +78,8 @@ pub fn text_size(found: &Found) -> u64 {
 
 /// Sets `content` even if the file is faulty, unless only a sample is read or there is a limit.
 pub fn read(found: &Found, task: &Task, content: &mut Digest) -> Result<(), Stop> {
-    let (file, whole) = (File::open(&found.path)?, !task.reader.is_sample() && !task.reader.is_limited());
+    let path = found.on_disk().map_err(|error| Stop::System(error.into()))?;
+    let (file, whole) = (File::open(&path)?, !task.reader.is_sample() && !task.reader.is_limited());
     let (packing, format) = recognise(&found.path.to_string_lossy());
     let (size, most) = (text_size(found), limits::expansion(file.metadata()?.len()));
     if matches!((packing, &format), (Some(Packing::Zip), _) | (None, Ok(Format::Seeking(_)))) {
@@ -86,7 +87,7 @@ pub fn read(found: &Found, task: &Task, content: &mut Digest) -> Result<(), Stop
             *content = found.with_captures(content::of_file(&file)?);
         }
         return match format {
-            Ok(Format::Seeking(read)) if packing.is_none() => read(&found.path, task),
+            Ok(Format::Seeking(read)) if packing.is_none() => read(&path, task),
             _ => unzip(file, most, task),
         };
     }

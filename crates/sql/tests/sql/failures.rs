@@ -11,7 +11,7 @@ use crate::site::{Fault, Site, daily, passed};
 const ORDERS: &str = "source: { files: data/*.csv }\nkey: id\nupsert: { order_by: seq, delete_when: amount = 0 }";
 
 /// An upserted source, a partitioned step and a whole one, with two loads behind them and a third waiting.
-fn shop() -> Site {
+pub fn shop() -> Site {
     let by_day = daily("day", "", "select day, amount from orders where day >= $start and day < $end");
     let total = "select sum(amount) as total from by_day";
     let site =
@@ -32,7 +32,7 @@ fn shop() -> Site {
 
 /// Fails each write of `command` in each way. A reader must see every table as it was before or after, and doing it
 /// again must end as if nothing had gone wrong. `command` says whether it succeeded.
-fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
+pub fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
     let (before, undisturbed) = (start.fingerprints(), start.copy(|_| true));
     assert!(command(&undisturbed));
     let (after, writes) = (undisturbed.fingerprints(), undisturbed.disk.writes.load(SeqCst));
@@ -45,12 +45,14 @@ fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
         store.assets().iter().map(of).collect::<Vec<_>>()
     };
     let data_files = |site: &Site| {
-        site.collect(Duration(0)).unwrap();
-        site.files(".tidegate/default/tables").len() + site.files(".tidegate/default/side").len()
+        upkeep::purge(&site.store(), Duration(0)).unwrap();
+        site.stored("default/tables").len() + site.stored("default/side").len()
     };
     let expected = (outline(&undisturbed), data_files(&undisturbed));
-    for fault in (0..writes).flat_map(|at| [Fault::Before, Fault::After, Fault::Full, Fault::Dead].map(|how| (at, how)))
-    {
+    let ways = [Fault::After, Fault::Dead, Fault::Before, Fault::Full];
+    // A bucket is slower, and never full.
+    let ways = if start.is_remote() { &ways[..2] } else { &ways };
+    for fault in (0..writes).flat_map(|at| ways.iter().map(move |how| (at, *how))) {
         let mut site = start.copy(|_| true);
         site.fail(Some(fault));
         let succeeded = command(&site);
@@ -73,7 +75,7 @@ fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
     }
 }
 
-fn run(site: &Site) -> bool {
+pub fn run(site: &Site) -> bool {
     site.try_run().is_ok_and(|run| run.status == RunStatus::Passed)
 }
 
@@ -101,7 +103,10 @@ fn gc_survives_any_failed_write() {
 
 #[test]
 fn an_erasure_survives_a_crash_at_any_write() {
-    let start = shop();
+    crash_an_erasure(shop());
+}
+
+pub fn crash_an_erasure(start: Site) {
     start.write("assets/copy.sql", "select * from orders");
     start.run();
     let erase = |site: &Site| {
@@ -124,9 +129,9 @@ fn an_erasure_survives_a_crash_at_any_write() {
     assert_eq!(undisturbed.query("select id from \"orders@1\""), ["2"]);
     assert_eq!(undisturbed.query("select total from total"), ["37"]);
     assert!(undisturbed.try_query("select * from \"total@3\"").is_err());
-    let expected = (versions(&undisturbed), undisturbed.files(".tidegate/default/tables").len());
+    let expected = (versions(&undisturbed), undisturbed.stored("default/tables").len());
     let writes = undisturbed.disk.writes.load(SeqCst);
-    for fault in (0..writes).map(|at| (at, Fault::Dead)) {
+    for fault in (0..writes).step_by(if start.is_remote() { 9 } else { 1 }).map(|at| (at, Fault::Dead)) {
         let mut site = start.copy(|_| true);
         site.fail(Some(fault));
         erase(&site).ok();
@@ -134,13 +139,16 @@ fn an_erasure_survives_a_crash_at_any_write() {
         assert!(!matches!(erase(&site).unwrap(), erase::Finished::Blocked(_)), "{fault:?}");
         site.store().settle().unwrap();
         site.verify();
-        assert_eq!((versions(&site), site.files(".tidegate/default/tables").len()), expected, "{fault:?}");
+        assert_eq!((versions(&site), site.stored("default/tables").len()), expected, "{fault:?}");
     }
 }
 
 #[test]
 fn of_two_writers_without_a_lease_only_one_publishes() {
-    let site = shop();
+    overtake_a_writer(shop());
+}
+
+pub fn overtake_a_writer(site: Site) {
     let (first, second) = (site.store(), site.store());
     let run = |store| site.runner(store, |runner| runner.run(&[], false));
     passed(run(&first));
@@ -155,7 +163,10 @@ fn of_two_writers_without_a_lease_only_one_publishes() {
 
 #[test]
 fn writers_that_race_lose_and_double_nothing() {
-    let site = shop();
+    race_writers(shop());
+}
+
+pub fn race_writers(site: Site) {
     let stores = [site.store(), site.store(), site.store()];
     let wins = std::thread::scope(|scope| {
         let runs = stores.each_ref().map(|store| scope.spawn(|| site.runner(store, |runner| runner.run(&[], false))));
@@ -168,7 +179,10 @@ fn writers_that_race_lose_and_double_nothing() {
 
 #[test]
 fn gc_and_a_writer_cannot_both_go_ahead() {
-    let site = shop();
+    race_gc_and_a_writer(shop());
+}
+
+pub fn race_gc_and_a_writer(site: Site) {
     let collector = site.store();
     site.run();
     // To the collector's view, the files of that run are litter.

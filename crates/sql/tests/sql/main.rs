@@ -13,6 +13,7 @@ mod predictions;
 mod pushes;
 mod reach;
 mod redis;
+mod s3;
 mod serving;
 mod shortcuts;
 mod site;

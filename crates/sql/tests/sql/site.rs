@@ -10,13 +10,14 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
 use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use bytes::Bytes;
+use rayon::prelude::*;
 use tempfile::TempDir;
 use tidegate_core::{Cancel, Clock, Digest, Duration, Instant, Zone};
 use tidegate_project::{Env, Project};
 use tidegate_python::Workers;
 use tidegate_run::{Backfill, Result, Runner, WhichCode};
 use tidegate_sql::DataFusion;
-use tidegate_store::{Folder, Run, RunStatus, Storage, Store, upkeep};
+use tidegate_store::{Address, Folder, Run, RunStatus, Storage, Store, upkeep};
 
 pub const SECRET: &str = "open-sesame";
 
@@ -28,9 +29,9 @@ pub struct Site {
     pub disk: Arc<Disk>,
 }
 
-/// A folder that counts its writes, and fails as it is told to.
+/// A folder or a bucket that counts its writes, and fails as it is told to.
 pub struct Disk {
-    folder: Folder,
+    storage: Arc<dyn Storage>,
     pub writes: AtomicUsize,
     fault: Option<(usize, Fault)>,
 }
@@ -49,7 +50,7 @@ pub enum Fault {
 impl Site {
     pub fn new(zone: Zone) -> Self {
         let folder = TempDir::new().unwrap();
-        let disk = Disk::new(folder.path().join(".tidegate"), None);
+        let disk = Disk::new(Arc::new(Folder(folder.path().join(".tidegate"))), None);
         let site = Self { folder, zone, now: Arc::default(), as_of: Instant(0), disk };
         site.settings("");
         Self { as_of: site.time("2026-03-03"), ..site }
@@ -63,9 +64,31 @@ impl Site {
 
     /// A copy of the project, and of those of its files that are `wanted`.
     pub fn copy(&self, wanted: impl Fn(&str) -> bool) -> Self {
-        let copy = Self { as_of: self.as_of, ..Self::new(self.zone) };
+        self.copy_to(self.is_remote(), wanted)
+    }
+
+    /// A copy whose store, like those of its own copies, is on S3.
+    pub fn on_s3(&self) -> Self {
+        self.copy_to(true, |_| true)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.disk.address("").is_remote()
+    }
+
+    fn copy_to(&self, is_remote: bool, wanted: impl Fn(&str) -> bool) -> Self {
+        let mut copy = Self { as_of: self.as_of, ..Self::new(self.zone) };
+        let is_uploaded = |name: &str| is_remote && name.starts_with(".tidegate/");
+        if is_remote {
+            let storage = crate::s3::vacant(&copy.path(".tidegate"));
+            let paths = self.stored("").into_iter().filter(|path| wanted(&format!(".tidegate/{path}")));
+            let upload = |path: String| storage.replace(&path, &self.disk.read(&path).unwrap()).unwrap();
+            Vec::from_iter(paths).into_par_iter().for_each(upload);
+            copy.disk = Disk::new(storage, None);
+        }
         copy.now.store(self.now.load(SeqCst), SeqCst);
-        self.files("").iter().filter(|name| wanted(name)).for_each(|name| copy.write(name, self.read(name)));
+        let names = self.files("").into_iter().filter(|name| wanted(name) && !is_uploaded(name));
+        names.for_each(|name| copy.write(&name, self.read(&name)));
         copy
     }
 
@@ -88,7 +111,7 @@ impl Site {
     }
 
     pub fn fail(&mut self, fault: Option<(usize, Fault)>) {
-        self.disk = Disk::new(self.path(".tidegate"), fault);
+        self.disk = Disk::new(self.disk.storage.clone(), fault);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -118,6 +141,11 @@ impl Site {
         let mut names: Vec<String> = listed.into_iter().map(|(name, _)| name).collect();
         names.sort();
         names
+    }
+
+    /// The files under a folder of the store.
+    pub fn stored(&self, folder: &str) -> Vec<String> {
+        self.disk.list(folder).unwrap().into_iter().map(|(path, _)| path).collect()
     }
 
     /// A new view, as each command has.
@@ -219,8 +247,8 @@ pub fn daily(by: &str, more: &str, query: &str) -> String {
 }
 
 impl Disk {
-    fn new(folder: PathBuf, fault: Option<(usize, Fault)>) -> Arc<Self> {
-        Arc::new(Self { folder: Folder(folder), writes: AtomicUsize::new(0), fault })
+    fn new(storage: Arc<dyn Storage>, fault: Option<(usize, Fault)>) -> Arc<Self> {
+        Arc::new(Self { storage, writes: AtomicUsize::new(0), fault })
     }
 
     fn write(&self, needs_room: bool, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
@@ -237,54 +265,62 @@ impl Disk {
 
 impl Storage for Disk {
     fn read(&self, path: &str) -> io::Result<Bytes> {
-        self.folder.read(path)
+        self.storage.read(path)
     }
 
     fn read_range(&self, path: &str, range: Range<u64>) -> io::Result<Bytes> {
-        self.folder.read_range(path, range)
+        self.storage.read_range(path, range)
     }
 
     fn exists(&self, path: &str) -> io::Result<bool> {
-        self.folder.exists(path)
+        self.storage.exists(path)
     }
 
     fn create(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write(true, || self.folder.create(path, bytes))
+        self.write(true, || self.storage.create(path, bytes))
     }
 
     fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write(true, || self.folder.replace(path, bytes))
+        self.write(true, || self.storage.replace(path, bytes))
     }
 
     fn overwrite(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.write(true, || self.folder.overwrite(path, bytes))
+        self.write(true, || self.storage.overwrite(path, bytes))
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<(String, u64)>> {
-        self.folder.list(folder)
+        self.storage.list(folder)
     }
 
     fn delete(&self, path: &str) -> io::Result<()> {
-        self.write(false, || self.folder.delete(path))
+        self.write(false, || self.storage.delete(path))
     }
 
     fn link(&self, pairs: &[(String, String)]) -> io::Result<()> {
-        self.write(true, || self.folder.link(pairs))
+        self.write(true, || self.storage.link(pairs))
     }
 
     fn folders(&self, folder: &str) -> io::Result<Vec<String>> {
-        self.folder.folders(folder)
+        self.storage.folders(folder)
     }
 
     fn move_folder(&self, from: &str, to: &str) -> io::Result<()> {
-        self.write(false, || self.folder.move_folder(from, to))
+        self.write(false, || self.storage.move_folder(from, to))
     }
 
     fn delete_folder(&self, folder: &str) -> io::Result<()> {
-        self.write(false, || self.folder.delete_folder(folder))
+        self.write(false, || self.storage.delete_folder(folder))
+    }
+
+    fn maybe_staged(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.storage.maybe_staged(folder)
+    }
+
+    fn address(&self, path: &str) -> Address {
+        self.storage.address(path)
     }
 
     fn local(&self, path: &str) -> PathBuf {
-        self.folder.local(path)
+        self.storage.local(path)
     }
 }

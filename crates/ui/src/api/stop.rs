@@ -85,6 +85,7 @@ pub(super) fn review(Request { view, name, site, .. }: &Request, ruling: Ruling)
         })
     };
     still_wait(&view.store)?;
+    site.settings.check_may_write().map_err(Error::NotNow)?;
 
     let (us, other) = (format!("`tidegate ui` (process {})", std::process::id()), Mutex::new(String::new()));
     let (patience, waiting) =
