@@ -3,6 +3,7 @@
 Invariant: a page reaches nothing but its own folder and the servers that it starts.
 """
 
+import contextlib
 import os
 import re
 import shlex
@@ -95,6 +96,7 @@ class Reader:
     def __init__(self, home: Path, given: Callable[[str, "Reader"], None]) -> None:
         self.home, self.given, self.folder = home, given, home / "work"
         self.began = datetime.now(timezone.utc) - timedelta(seconds=1)
+        self.services = contextlib.ExitStack()
         self.servers: list[subprocess.Popen[bytes]] = []
         # From what a page says to what stands for it here.
         self.stand_ins = {HOME: str(self.folder)}
@@ -219,6 +221,7 @@ class Reader:
             if server.poll() is None:
                 os.killpg(server.pid, signal.SIGKILL)
                 server.wait()
+        self.services.close()
 
     def take(self, project: Path) -> None:
         shutil.copytree(project, self.folder, dirs_exist_ok=True)

@@ -6,8 +6,10 @@ import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
+import s3_server
 from manual import CHECKOUT, PART, Reader, parts
 
 EVERY_PAGE = [*sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("examples/*/README.md"))]
@@ -26,12 +28,27 @@ def name_of(page):
     return str(page.relative_to(CHECKOUT))
 
 
+def start_buckets(reader):
+    server = reader.services.enter_context(s3_server.seaweed())
+    for target, body in [
+        ("/my-bucket", b""),
+        ("/landing", b""),
+        ("/landing/orders/day=2026-03-01/1.csv", b"id\n1\n2\n"),
+    ]:
+        assert server.send("PUT", quote(target), body)[0] == 200
+    variables = s3_server.variables(server.port)
+    reader.environment |= {**variables, "AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+    reader.stand_ins |= {f"{name}=...": f"{name}={value}" for name, value in variables.items()}
+
+
 @pytest.fixture(scope="module")
 def played(request, tmp_path_factory):
     """The chosen pages, played side by side."""
     root, turns = tmp_path_factory.mktemp("manual"), {name: threading.Lock() for name in EXAMPLES}
 
     def given(name, reader):
+        if name == "s3":
+            return start_buckets(reader)
         with turns[name]:
             if not (root / name).exists():
                 Reader(root / name, given).succeed(EXAMPLES[name])
