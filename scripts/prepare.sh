@@ -56,21 +56,8 @@ environment() {
     fi
 }
 
-# SeaweedFS, the S3 server of the tests, is in neither Debian nor PyPI.
-seaweed="${XDG_CACHE_HOME:-$HOME/.cache}/tidegate/seaweedfs"
-if ! TIDEGATE_WEED="$(command -v "${TIDEGATE_WEED:-weed}")"; then
-    TIDEGATE_WEED="$seaweed/bin/weed"
-    if [ ! -x "$TIDEGATE_WEED" ]; then
-        if ! conda="$(command -v micromamba || command -v mamba || command -v conda)"; then
-            echo "error: the tests need SeaweedFS 4.18 or later; put its \`weed\` on PATH, or install micromamba," \
-                "mamba or conda, with which this script takes it from conda-forge" >&2
-            exit 2
-        fi
-        echo "installing SeaweedFS in $seaweed" >&2
-        rm -rf "$seaweed"
-        "$conda" create --quiet --yes --prefix "$seaweed" --override-channels --channel conda-forge 'seaweedfs>=4.18' >&2
-    fi
-fi
+# SeaweedFS is the S3 server of the tests.
+TIDEGATE_WEED="${TIDEGATE_WEED:-$(from_conda_forge weed 'seaweedfs>=4.18')}" || exit
 export TIDEGATE_WEED
 
 environment tests/requirements-feast.txt
