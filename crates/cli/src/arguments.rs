@@ -204,6 +204,9 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Start the processes of a cluster, on which SQL steps and feature joins can run
+    #[command(subcommand)]
+    Cluster(crate::commands::cluster::Cluster),
     /// Read the whole store back and check it for damage
     Verify,
     /// Print the script that completes these commands in a shell

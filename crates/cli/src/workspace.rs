@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use tidegate_cluster::Ballista;
 use tidegate_core::{Cancel, Clock, Instant};
 use tidegate_project::{Choices, Env, Problem, Project};
 use tidegate_python::Workers;
+use tidegate_run::engine::Engine;
 use tidegate_run::{Observer, Runner, storage};
 use tidegate_sql::DataFusion;
 use tidegate_store::{Lease, Store};
@@ -23,7 +25,7 @@ pub struct Workspace {
     pub cancel: Cancel,
     /// The `$as_of` of an instance that is frozen or cut.
     pub fixed_time: Option<Instant>,
-    engine: DataFusion,
+    engine: Box<dyn Engine>,
     python: Workers,
     _lease: Option<Lease>,
 }
@@ -105,8 +107,12 @@ impl Workspace {
     }
 
     fn new(store: Store, project: Project, cancel: Cancel, lease: Option<Lease>) -> Self {
+        let local = Box::new(DataFusion::new(project.zone, &project.memory));
         Self {
-            engine: DataFusion::new(project.zone, &project.memory),
+            engine: match project.engine.clone() {
+                Some(scheduler) => Box::new(Ballista::new(local, scheduler, &project.memory)),
+                None => local,
+            },
             python: Workers::new(&project.root),
             project,
             store,
@@ -131,7 +137,7 @@ impl Workspace {
         Runner {
             project,
             store,
-            engine,
+            engine: &**engine,
             python,
             observer,
             cancel: cancel.clone(),

@@ -103,6 +103,17 @@ impl Profiler {
         self.sample.unpack(words);
     }
 
+    /// All that it has seen, for a profiler of the same columns in another process to [`Self::unpack`].
+    pub fn pack(mut self) -> Vec<u64> {
+        [self.pack_sample(), self.missing, vec![self.rows]].concat()
+    }
+
+    pub fn unpack(&mut self, words: &[u64]) {
+        let (sample, counts) = words.split_at(words.len() - self.missing.len() - 1);
+        self.unpack_sample(sample);
+        self.missing.iter_mut().chain([&mut self.rows]).zip(counts).for_each(|(count, more)| *count += more);
+    }
+
     pub fn finish(self) -> Profile {
         let sample = self.sample.finish();
         let sampled = sample.copies.iter().sum::<u64>().max(1) as f64;

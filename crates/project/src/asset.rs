@@ -14,6 +14,8 @@ pub struct Asset {
     pub name: String,
     /// Relative to the project's folder.
     pub file: String,
+    /// The file as it was read.
+    pub text: std::sync::Arc<str>,
     pub description: Option<String>,
     pub kind: Kind,
     pub loading: Loading,

@@ -164,6 +164,7 @@ impl Asset {
         Ok(Self {
             name: name.to_owned(),
             file: file.to_owned(),
+            text: Default::default(),
             description: fields.read("description", Node::text)?,
             kind,
             loading,

@@ -55,6 +55,15 @@ impl Env {
         Ok(Some(REFERENCE.replace_all(text, |found: &regex::Captures| self.variables[&found[1]].clone()).into_owned()))
     }
 
+    /// The variables that have been read and that this text names, with their values.
+    pub(crate) fn read_for(&self, text: &str) -> Vec<(String, String)> {
+        let read = self.read.lock();
+        REFERENCE
+            .captures_iter(text)
+            .filter_map(|found| Some((found[1].to_owned(), read.get(&found[1])?.clone())))
+            .collect()
+    }
+
     /// The text with `${NAME}` back in place of each value. A value of a letter or two would match by chance.
     pub fn redact(&self, text: &str) -> String {
         let read = self.read.lock();

@@ -128,7 +128,8 @@ impl TrainingSet {
                 .unwrap_or_default(),
             derive,
             matures: fields.read("matures", Node::parsed)?,
-            guideline: fields.read("guideline", guideline)?,
+            // A parcel has no folder, and its reader no use for the guideline.
+            guideline: if root.as_os_str().is_empty() { None } else { fields.read("guideline", guideline)? },
         })
     }
 }

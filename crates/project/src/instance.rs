@@ -11,7 +11,7 @@ use crate::{Asset, Check, Drift, Kind, Severity, Test};
 /// The instance of a project that names none.
 pub const DEFAULT_INSTANCE: &str = "default";
 
-const KEYS: [&str; 8] = ["from", "frozen", "sample", "until", "limit", "vars", "online", "alerts"];
+const KEYS: [&str; 9] = ["from", "frozen", "sample", "until", "limit", "vars", "online", "engine", "alerts"];
 
 pub type Instances = IndexMap<String, Instance>;
 
@@ -63,7 +63,7 @@ impl Instance {
         Err(Problem::new(format!("`{name}` cannot be an instance's name")).hint(hint))
     }
 
-    /// The settings of one instance, whose `vars`, `online` and `alerts` are read only if it is the chosen one.
+    /// The settings of one instance, whose `vars`, `online`, `engine` and `alerts` are read only if it is the chosen one.
     pub(crate) fn fields(node: &Node) -> Result<Fields<'_>> {
         node.fields(&KEYS, &[])
     }

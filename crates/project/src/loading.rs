@@ -28,7 +28,7 @@ pub struct Upsert {
     pub delete_when: Option<Sql>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub enum Keep {
     First,
     Last,

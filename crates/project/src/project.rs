@@ -39,6 +39,8 @@ pub struct Project {
     pub memory: Memory,
     /// None if it is not set. The store is then embedded, and kept only once it has been used.
     pub online: Option<crate::Online>,
+    /// The scheduler of the chosen instance's cluster, if it has one.
+    pub engine: Option<crate::Endpoint>,
     pub schedule: crate::Scheduled,
     /// The chosen instance's.
     pub alerts: Vec<crate::Destination>,
@@ -125,6 +127,7 @@ impl Project {
             store: tidegate_s3::Address::Local(DEFAULT_STORE.into()),
             memory: Memory::default(),
             online: None,
+            engine: None,
             schedule: None,
             alerts: Vec::new(),
             instance,
@@ -138,9 +141,20 @@ impl Project {
     fn read_settings(root: &Path, instance: Option<&str>, env: Env) -> Result<Self> {
         // A variable that only another instance uses need not be set.
         let node = Node::parse(&read_text(&root.join(PROJECT_FILE))?, &env.lenient())?;
-        let known =
-            ["name", "timezone", "vars", "retain", "store", "memory", "online", "schedule", "alerts", "instances"];
-        let fields = node.fields(&known, &["engine"])?;
+        let known = [
+            "name",
+            "timezone",
+            "vars",
+            "retain",
+            "store",
+            "memory",
+            "online",
+            "engine",
+            "schedule",
+            "alerts",
+            "instances",
+        ];
+        let fields = node.fields(&known, &[])?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);
@@ -165,6 +179,10 @@ impl Project {
         project.alerts = crate::Destination::read_all(own.get("alerts"), fields.get("alerts"), is_first, &env)?;
         if let Some(node) = own.get("online").or(fields.get("online")) {
             project.online = crate::Online::read(node, &env)?;
+        }
+
+        if let Some(node) = own.get("engine").or(fields.get("engine")) {
+            project.engine = crate::Endpoint::read(node, &env)?;
         }
 
         let mut vars = BTreeMap::new();
@@ -292,12 +310,12 @@ fn read_asset(file: &str, around: Surroundings) -> Option<(String, Result<Asset>
         "py" => Asset::from_python,
         _ => return None,
     };
-    let asset = match Column::name_for(&name) {
-        plain if plain == name => read_text(&around.root.join(file)).and_then(|text| read(&name, file, &text, around)),
-        plain => {
-            Err(Problem::new(format!("`{name}` cannot be an asset's name in SQL"))
-                .hint(format!("name the file `{plain}`")))
-        }
-    };
+    let asset =
+        match Column::name_for(&name) {
+            plain if plain == name => read_text(&around.root.join(file))
+                .and_then(|text| Ok(Asset { text: text.as_str().into(), ..read(&name, file, &text, around)? })),
+            plain => Err(Problem::new(format!("`{name}` cannot be an asset's name in SQL"))
+                .hint(format!("name the file `{plain}`"))),
+        };
     Some((name, asset.map_err(|problem| problem.in_file(file))))
 }

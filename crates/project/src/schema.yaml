@@ -12,6 +12,7 @@ project:
     retain: { is: duration, default: 30d, description: How long `gc` keeps old versions that no model needs }
     memory: { type: string, description: "The most memory that a command's work may hold, such as `4GB`. By default a share of the machine's" }
     online: { type: string, default: embedded, description: "Where online features are kept: `embedded`, or a `redis://` URL" }
+    engine: { type: string, default: local, description: "Where SQL steps and feature joins run: `local`, or a cluster as `ballista://HOST:PORT`" }
     schedule: { type: string, description: "When `tidegate schedule` builds the assets, as a cron expression" }
     alerts: { is: alerts, description: "Where word of a stop, a failure or a recovery goes" }
     instances:
@@ -37,6 +38,7 @@ instance:
     limit: { is: count, description: The most rows that the real loaders read of each source }
     vars: { is: vars, description: Its own values for variables }
     online: { type: string, description: Its own online store }
+    engine: { type: string, description: Its own engine }
     alerts: { is: alerts, description: Its own destinations. Only the first instance inherits the project's }
 
 alerts:

@@ -12,10 +12,16 @@ use tidegate_project::Literal;
 use tidegate_project::sql::TableName;
 
 use crate::Result;
+use crate::remote::Site;
 
 pub trait Engine: Send + Sync {
     /// The same engine, for what outlives a run.
     fn shared(&self) -> Arc<dyn Engine>;
+
+    /// Where SQL steps, their checks and feature joins run, if not here.
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
+    }
 
     fn plan(&self, query: &str, tables: BTreeMap<TableName, Table>, bindings: &Bindings) -> Result<Box<dyn Plan>>;
 
@@ -31,6 +37,47 @@ pub trait Engine: Send + Sync {
         bindings: &Bindings,
         cancel: &Cancel,
     ) -> Result<Vec<ArrayRef>>;
+}
+
+/// The query of [`Engine::measure`], over a table called `batch`. It has one more column than there are expressions.
+pub fn measuring(sql: &[&str]) -> String {
+    // `count(*)` makes it one row even if the only aggregate is `rows_in()`. A line break ends any comment.
+    let values: String = sql.iter().enumerate().map(|(place, sql)| format!("({sql}\n) as \"{place}\", ")).collect();
+    format!("select {values} count(*) from batch")
+}
+
+pub trait Cluster: Send + Sync {
+    /// Each part of the flow's result, where a shuffle makes `parts`. None, with nothing run, if it has a query that
+    /// cannot be cut into stages.
+    fn run(&self, site: &Site, flow: &Flow, parts: usize, cancel: &Cancel) -> Result<Option<Vec<Batches>>>;
+}
+
+/// Rows in parts, as a cluster is to make them.
+#[derive(Clone, Debug)]
+pub enum Flow {
+    Query(Query),
+    /// A part for each batch.
+    Shares(Vec<RecordBatch>),
+    /// Rows that agree in these columns are in one part, which has the same place in every such flow of a job.
+    Hashed {
+        input: Box<Flow>,
+        by: Vec<String>,
+    },
+    /// What [`Post::perform`](crate::remote::Post::perform) makes of the first part of each input, of the second, and so on.
+    Errand {
+        order: String,
+        columns: Vec<Column>,
+        inputs: Vec<Flow>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub sql: String,
+    pub tables: BTreeMap<TableName, Table>,
+    pub bindings: Bindings,
+    pub counts: Option<Counts>,
+    pub slice: Option<Range<Instant>>,
 }
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -105,6 +152,10 @@ pub struct Table {
 pub enum Data {
     Memory(Vec<RecordBatch>),
     Stream(Arc<dyn Stream>),
+    /// Only in a [`Query`].
+    Flow(Arc<Flow>),
+    /// Whatever the engine has put in the place of a flow.
+    Provided(Arc<dyn std::any::Any + Send + Sync>),
     Files {
         files: Vec<File>,
         /// The column that the files' spans are of.

@@ -38,6 +38,11 @@ impl Error {
         Self::Compute { summary: "it failed while computing".to_owned(), detail: Some(message.to_string()) }
     }
 
+    /// Something is amiss with the cluster, and another attempt may find it well. The message quotes no value.
+    pub fn cluster(message: impl Into<String>) -> Self {
+        Self::Compute { summary: message.into(), detail: None }
+    }
+
     /// Says where it happened, such as in which setting or partition.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         match self {

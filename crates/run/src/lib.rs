@@ -25,6 +25,7 @@ mod private;
 mod publish;
 mod python;
 mod records;
+pub mod remote;
 mod review;
 mod runner;
 mod schedule;

@@ -79,6 +79,11 @@ impl ExprPlanner for Planner {
     }
 }
 
+pub(crate) fn operations() -> impl Iterator<Item = ScalarUDF> {
+    use Operation::{Add, Divide, DivideWhole, Multiply, Stretch, Subtract};
+    [Add, Subtract, Multiply, Divide, DivideWhole, Stretch].into_iter().map(Operation::function)
+}
+
 pub(crate) fn multiply(left: Expr, right: Expr) -> Expr {
     Operation::Multiply.call(left, right)
 }
@@ -131,7 +136,11 @@ impl Operation {
     }
 
     fn call(self, left: Expr, right: Expr) -> Expr {
-        ScalarUDF::new_from_impl(Checked(self, Signature::user_defined(Volatility::Immutable))).call(vec![left, right])
+        self.function().call(vec![left, right])
+    }
+
+    fn function(self) -> ScalarUDF {
+        ScalarUDF::new_from_impl(Checked(self, Signature::user_defined(Volatility::Immutable)))
     }
 
     fn names(self) -> (&'static str, &'static str) {

@@ -25,8 +25,11 @@ struct DateOf(Zone, Signature);
 pub(crate) fn substitute(session: &Session, cast: &Cast, schema: &DFSchema) -> Option<Expr> {
     let applies =
         *cast.field.data_type() == DataType::Date32 && cast.expr.get_type(schema).ok()? == session.timestamp();
-    let function = applies.then(|| DateOf(session.zone, Signature::any(1, Volatility::Immutable)))?;
-    Some(ScalarUDF::new_from_impl(function).call(vec![*cast.expr.clone()]))
+    applies.then(|| date_of(session.zone).call(vec![*cast.expr.clone()]))
+}
+
+pub(crate) fn date_of(zone: Zone) -> ScalarUDF {
+    ScalarUDF::new_from_impl(DateOf(zone, Signature::any(1, Volatility::Immutable)))
 }
 
 /// None if there are more days than rows, or a time is beyond the calendar.

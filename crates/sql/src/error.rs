@@ -9,7 +9,11 @@ use tidegate_run::Error;
 /// What DataFusion puts before a function's own complaint about its arguments.
 const COERCION: &str = "user-defined coercion failed with: ";
 
-pub(crate) fn explain(error: DataFusionError) -> Error {
+pub fn explain(error: DataFusionError) -> Error {
+    explain_borrowed(&error)
+}
+
+pub fn explain_borrowed(error: &DataFusionError) -> Error {
     let line = error
         .diagnostic()
         .and_then(|diagnostic| diagnostic.span)
@@ -49,7 +53,7 @@ pub(crate) fn explain(error: DataFusionError) -> Error {
     Error::Wrong(Problem { line, ..problem })
 }
 
-pub(crate) fn computing(error: &ArrowError) -> Error {
+pub fn computing(error: &ArrowError) -> Error {
     match error {
         ArrowError::DivideByZero => Error::Compute {
             summary: "division by zero; write `nullif(divisor, 0)` to get a missing value instead".to_owned(),

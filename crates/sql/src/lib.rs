@@ -13,6 +13,7 @@ mod leaders;
 mod lineage;
 mod memory;
 mod plan;
+mod portable;
 mod reach;
 mod rewrite;
 mod row_wise;
@@ -30,11 +31,14 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::ArrayRef;
 use tidegate_core::{Cancel, Column, Memory, Zone};
 use tidegate_project::sql::{TableName, parse_query};
-use tidegate_run::engine::{Bindings, Counts, Engine, Formula, Plan, Table};
+use tidegate_run::engine::{Bindings, Counts, Engine, Formula, Plan, Table, measuring};
 use tidegate_run::{Error, Result};
 
+pub use crate::error::{computing, explain, explain_borrowed};
 use crate::plan::QueryPlan;
+pub use crate::portable::provided;
 use crate::session::Session;
+pub use crate::session::localise;
 
 /// DataFusion is started on first use, so a run with nothing to do never pays for it.
 pub struct DataFusion {
@@ -81,10 +85,7 @@ impl Engine for DataFusion {
         bindings: &Bindings,
         cancel: &Cancel,
     ) -> Result<Vec<ArrayRef>> {
-        // `count(*)` makes it one row even if the only aggregate is `rows_in()`. A line break ends any comment.
-        let values: String = sql.iter().enumerate().map(|(place, sql)| format!("({sql}\n) as \"{place}\", ")).collect();
-        let (query, tables) =
-            (parse_query(&format!("select {values} count(*) from batch"))?, [(TableName::published("batch"), table)]);
+        let (query, tables) = (parse_query(&measuring(sql))?, [(TableName::published("batch"), table)]);
         let bindings = Bindings { is_question: true, ..bindings.clone() };
         let plan = QueryPlan::new(self.session(), query, tables.into(), &bindings, Some(counts))?;
         let rows = plan.run(None, cancel)?.find(|batch| batch.as_ref().map_or(true, |batch| batch.num_rows() > 0));

@@ -92,6 +92,14 @@ impl QueryPlan {
         })
     }
 
+    /// With `$start` and `$end` filled in.
+    pub fn bound(&self, slice: Option<Range<Instant>>) -> Result<LogicalPlan> {
+        let Some(Range { start, end }) = slice else { return Ok(self.plan.clone()) };
+        let instant =
+            |at: Instant| ScalarValue::TimestampMicrosecond(Some(at.0), Some(self.session.zone.name().into()));
+        self.plan.clone().with_param_values(vec![instant(start), instant(end)]).map_err(explain)
+    }
+
     fn optimised(&self) -> Option<&LogicalPlan> {
         self.optimised.get_or_init(|| self.session.serial.optimize(&self.plan).ok()).as_ref()
     }
@@ -114,18 +122,10 @@ impl Plan for QueryPlan {
         let session = &self.session;
         // Slices run side by side, each on one thread.
         let mut state = if self.is_large && slice.is_none() { session.parallel() } else { &session.serial }.clone();
-        let instant =
-            |instant: Instant| ScalarValue::TimestampMicrosecond(Some(instant.0), Some(session.zone.name().into()));
-        let plan = match slice {
-            Some(slice) => {
-                if let Some(hands) = self.ahead.lock().remove(&slice.start) {
-                    state.config_mut().set_extension(Arc::new(hands));
-                }
-                self.plan.clone().with_param_values(vec![instant(slice.start), instant(slice.end)]).map_err(explain)?
-            }
-            None => self.plan.clone(),
-        };
-        session.execute(state, &plan, cancel)
+        if let Some(hands) = slice.as_ref().and_then(|slice| self.ahead.lock().remove(&slice.start)) {
+            state.config_mut().set_extension(Arc::new(hands));
+        }
+        session.execute(state, &self.bound(slice)?, cancel)
     }
 
     fn read_ahead(&self, slices: &[Range<Instant>], cancel: &Cancel) -> usize {

@@ -143,7 +143,7 @@ fn timestamp(zone: Zone) -> DataType {
 }
 
 /// The batch's columns of these names, as SQL sees them.
-pub(crate) fn localise(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub fn localise(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let array = |field: &Arc<Field>| {
         arrow::compute::cast(batch.column(batch.schema_ref().index_of(field.name())?), field.data_type())
     };

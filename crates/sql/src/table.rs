@@ -60,6 +60,10 @@ pub(crate) fn source(session: &Arc<Session>, name: &TableName, table: Table) -> 
     let (files, by, distinct) = match data {
         Data::Files { files, by, distinct } => (files, by, distinct),
         Data::Stream(rows) => return Ok(provider_as_source(Arc::new(streamed(schema, rows)?))),
+        Data::Provided(ref any) if let Some(provider) = any.downcast_ref::<Arc<dyn TableProvider>>() => {
+            return Ok(provider_as_source(provider.clone()));
+        }
+        Data::Flow(_) | Data::Provided(_) => return Err(tidegate_run::Error::compute("only a cluster reads a flow")),
         Data::Memory(batches) => {
             let batches = batches.iter().map(|batch| localise(batch, &schema)).collect::<Result<_>>()?;
             return Ok(provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches]).map_err(explain)?)));

@@ -19,7 +19,11 @@ struct Unordered(Arc<ScalarUDF>);
 /// What to call in its place, if it is such a function.
 pub(crate) fn substitute(call: &ScalarFunction) -> Option<Expr> {
     call.func.output_ordering(&vec![ExprProperties::new_unknown(); call.args.len()]).err()?;
-    Some(ScalarUDF::new_from_impl(Unordered(call.func.clone())).call(call.args.clone()))
+    Some(wrap(call.func.clone()).call(call.args.clone()))
+}
+
+pub(crate) fn wrap(function: Arc<ScalarUDF>) -> ScalarUDF {
+    ScalarUDF::new_from_impl(Unordered(function))
 }
 
 impl ScalarUDFImpl for Unordered {

@@ -16,16 +16,16 @@ use crate::piece::Place;
 use crate::{Attached, Attachment, DataFile, Error, Head, Holding, Ledger, Piece, Record, Result, Segment, Store};
 
 /// Small pieces are packed into files of up to this many rows or bytes.
-const FILE_ROWS: u64 = 256 * 1024;
+pub(crate) const FILE_ROWS: u64 = 256 * 1024;
 const FILE_BYTES: u64 = 64 << 20;
 /// Small files are merged once this many are of a like size, so a row is rewritten only a few times in its life.
-const MERGE_AT: usize = 16;
+pub(crate) const MERGE_AT: usize = 16;
 
 pub struct Stage<'a> {
     pub store: &'a Store,
-    asset: &'a str,
+    pub(crate) asset: &'a str,
     cancel: &'a Cancel,
-    written: Mutex<BTreeSet<String>>,
+    pub(crate) written: Mutex<BTreeSet<String>>,
     /// Files on their way to the storage, oldest first.
     going: Mutex<VecDeque<JoinHandle<Result<()>>>>,
 }
@@ -176,7 +176,7 @@ impl Stage<'_> {
         self.store.root.link(&pairs).map_err(Error::io("link the files of", self.asset))
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.cancel.check()?;
         self.written.lock().insert(path.to_owned());
         self.store.storage.create(path, bytes).map_err(Error::io("write", path))

@@ -57,6 +57,13 @@ impl Live {
     }
 }
 
+/// A table is live whenever any part of it is.
+impl FromIterator<Self> for Live {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        Feed { max_lag: Duration(0), spans: Mutex::new(parts.into_iter().flat_map(|part| part.0).collect()) }.finish()
+    }
+}
+
 fn absorb(next: &mut RangeInclusive<i64>, span: &mut RangeInclusive<i64>) -> bool {
     let overlaps = next.start() <= span.end();
     if overlaps {

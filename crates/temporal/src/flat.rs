@@ -17,7 +17,7 @@ const TIME: &str = "time";
 const KNOWN_AT: &str = "known_at";
 const KEY: &str = "key";
 const INPUT: &str = "input";
-const STANDS_TO: &str = "stands_to";
+pub const STANDS_TO: &str = "stands_to";
 pub(crate) const PLACE: &str = "place";
 pub(crate) const VALUE: &str = "value";
 

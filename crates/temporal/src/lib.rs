@@ -35,7 +35,7 @@ pub use cell::Cell;
 pub use error::Error;
 pub use event::{Event, EventRows, earliest};
 pub use feed::{Feed, Live};
-pub use flat::parts_of;
+pub use flat::{STANDS_TO, parts_of};
 pub use fold::{Fold, windowed};
 pub use group::{Group, Value};
 pub use join::Join;

@@ -2,6 +2,7 @@
 
 pub mod alerts;
 mod check;
+pub mod cluster;
 mod contract;
 mod diff;
 pub mod editors;
@@ -70,6 +71,7 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Erase(arguments) => erase::run(global, env, arguments),
         Command::Compact { assets } => upkeep::compact(global, env, assets),
         Command::Gc { dry_run } => upkeep::gc(global, env, *dry_run),
+        Command::Cluster(command) => cluster::run(global, command),
         Command::Verify => upkeep::verify(global, env),
         Command::Completions(arguments) => editors::completions(global, arguments),
         Command::Schema(arguments) => editors::schema(global, arguments),

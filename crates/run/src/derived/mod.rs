@@ -1,10 +1,12 @@
 //! Tables that are computed from other tables: steps, their partitions, and training sets.
 
 pub(crate) mod extended;
+pub(crate) mod joined;
 pub(crate) mod predictions;
 mod program;
 pub(crate) mod slices;
 pub(crate) mod step;
+pub(crate) mod taken;
 pub(crate) mod training;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,6 +38,7 @@ pub(crate) struct Results<'a> {
     pub gathered: Mutex<Gathered>,
     /// Values that did not fit a declared type, by partition.
     pub misfits: Mutex<BTreeMap<Option<Instant>, Checked>>,
+    notices: Mutex<BTreeSet<String>>,
 }
 
 /// What the gate made of the results.
@@ -81,7 +84,7 @@ pub(crate) fn declared(job: &Job, found: &[Column]) -> Result<Vec<Column>> {
 
 impl<'a> Results<'a> {
     pub fn new(inspector: &'a Inspector<'a>, stage: &'a Stage<'a>) -> Self {
-        Self { inspector, stage, gathered: Mutex::default(), misfits: Mutex::default() }
+        Self { inspector, stage, gathered: Mutex::default(), misfits: Mutex::default(), notices: Mutex::default() }
     }
 
     pub fn intake(&self, drops: Vec<DropRule<'a>>) -> Result<Intake<'a>> {
@@ -171,6 +174,7 @@ impl<'a> Results<'a> {
         let (job, mut gathered, mut misfits) =
             (self.inspector.job, self.gathered.into_inner(), self.misfits.into_inner());
         gathered.count(report);
+        report.notices.extend(self.notices.into_inner());
         let mut results: BTreeMap<Option<Instant>, Vec<Piece>> = BTreeMap::new();
         gathered
             .pieces

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tidegate_core::{Calendar, Column, Digest, Instant, Type};
 use tidegate_overflow::Holder;
-use tidegate_project::sql::{Expression, Query, Sql, TableName};
+use tidegate_project::sql::{Expression, Query, Shelf, Sql, TableName};
 use tidegate_project::{Function, Line, Step};
 use tidegate_store::Code;
 
@@ -96,6 +96,20 @@ impl Program {
             },
         };
         Ok(Self { step, drop, bindings, body })
+    }
+
+    /// The code by which an executor can run it, unless it needs this machine's Python or logs.
+    pub fn portable(&self) -> Option<Code> {
+        let Step::Sql(query) = &self.step else { return None };
+        let code = || self.drop.iter().map(|(_, sql)| sql).chain([&query.sql]);
+        let used =
+            self.bindings.variables.iter().filter(|(name, _)| code().any(|sql| sql.variables.contains_key(*name)));
+        query.tables.iter().all(|table| table.value.shelf != Shelf::Meta).then(|| Code {
+            digest: Digest::default(),
+            source: json!(query.sql.text),
+            drop: self.drop.iter().map(|(reason, sql)| (reason.clone(), sql.text.clone())).collect(),
+            variables: used.map(|(name, value)| (name.clone(), json!(value))).collect(),
+        })
     }
 
     /// Does whatever must be done for these slices before the columns can be told.

@@ -21,6 +21,7 @@ use crate::gate::{Gate, Inspector};
 use crate::job::{Job, need_time};
 use crate::private::{Lineage, private_given};
 use crate::publish::{Candidate, KEPT, publish, refuse_retype, retype};
+use crate::remote::Remote;
 use crate::{Error, Result, Runner};
 
 /// More than a century of hours: past this, `start` is a slip.
@@ -149,7 +150,10 @@ pub(crate) fn build(job: &Job, step: &Step, partition: &Partition, backfill: Opt
     let (inspector, mut gate) = (Inspector::new(job, &columns, &private), Gate::new(job, &columns, &private, &ledger)?);
     let results = Results::new(&inspector, &stage);
     for (code, program) in &programs {
-        run(job, program, &results, &starts(*code), calendar)?;
+        match Remote::of(job).filter(|_| program.portable().is_some()) {
+            Some(remote) => results.take_step(remote, program, Some((&starts(*code), calendar)))?,
+            None => run(job, program, &results, &starts(*code), calendar)?,
+        }
     }
 
     let labels: Vec<_> = chosen.iter().map(|start| (Some(*start), calendar.label(*start))).collect();
@@ -316,7 +320,13 @@ fn load<'p>(job: &Job, ledger: &Ledger, key: u32, programs: &'p mut BTreeMap<u32
     })
 }
 
-fn run(job: &Job, program: &Program, results: &Results, starts: &[Instant], calendar: Calendar) -> Result<()> {
+pub(super) fn run(
+    job: &Job,
+    program: &Program,
+    results: &Results,
+    starts: &[Instant],
+    calendar: Calendar,
+) -> Result<()> {
     let is_sliced =
         program.drop.iter().any(|(_, sql)| sql.variables.contains_key("start") || sql.variables.contains_key("end"));
     let slices: Vec<_> = starts.iter().map(|start| *start..calendar.end_of(*start)).collect();

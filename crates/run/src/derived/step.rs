@@ -3,9 +3,12 @@
 use tidegate_project::Step;
 use tidegate_store::Build;
 
+use super::Results;
 use super::program::Program;
 use crate::Result;
+use crate::intake::Intake;
 use crate::job::Job;
+use crate::remote::Remote;
 
 pub(crate) fn build(job: &Job, step: &Step) -> Result<Build> {
     let mut program = Program::current(job, step)?;
@@ -15,14 +18,9 @@ pub(crate) fn build(job: &Job, step: &Step) -> Result<Build> {
     ledger.notes.lineage = program.lineage(job)?;
     let drops = job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?;
     let report = Build { notices: program.cautions(), ..job.report() };
-    let rows = program.rows(job, None)?;
-    super::whole(
-        job,
-        ledger,
-        &job.stage(),
-        drops,
-        |results, intake| results.take(intake, None, rows),
-        job.wanted.clone(),
-        report,
-    )
+    let take = |results: &Results, intake: &Intake| match Remote::of(job) {
+        Some(remote) => results.take_step(remote, &program, None),
+        None => results.take(intake, None, program.rows(job, None)?),
+    };
+    super::whole(job, ledger, &job.stage(), drops, take, job.wanted.clone(), report)
 }

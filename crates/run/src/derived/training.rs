@@ -13,11 +13,13 @@ use tidegate_temporal::{Asks, Own};
 
 use super::Results;
 use super::extended::Extended;
-use crate::engine::Batches;
+use super::joined;
+use crate::engine::{Batches, Formula};
 use crate::features::{Bound, Feeding, instants, related};
 use crate::intake::{DropRule, Intake, is_true, moments};
 use crate::job::{Job, column, need, need_time};
 use crate::private::Lineage;
+use crate::remote::Remote;
 use crate::{Error, Result, Runner};
 
 /// A spine's columns and rows.
@@ -28,6 +30,15 @@ struct Spine<'a> {
     time: &'a Column,
 }
 
+/// The spine's columns, then each group's values, then the derived ones; and what makes them.
+pub(super) struct Layout<'a> {
+    pub columns: Vec<Column>,
+    lineage: Lineage,
+    /// Each with its group's entity.
+    pub joins: Vec<(&'a Pick, &'a Vec<String>, Bound<'a>)>,
+    pub derived: Vec<Box<dyn Formula>>,
+}
+
 /// How a spine's rows meet a group's events. Each pair is the spine's column and the group's.
 pub(crate) struct Link<'a> {
     pub on: Vec<(&'a Column, &'a Column)>,
@@ -36,18 +47,21 @@ pub(crate) struct Link<'a> {
 }
 
 pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
-    let (table, stage) = (job.store.ledger(&set.from.value)?, job.stage());
+    let (table, stage, remote) = (job.store.ledger(&set.from.value)?, job.stage(), Remote::of(job));
     let time = need_time(&table.columns, &set.time, "time", &set.from.value)?;
-    let rows = job.hold(&Holder::new(&job.project.memory), &table.pieces(&[Holding::Table]), &table.columns)?;
-    let (lineage, joined) = assemble(job, set, Spine { columns: &table.columns, rows: &rows, time })?;
+    let (layout, pieces) = (Layout::new(job, set, &table.columns)?, table.pieces(&[Holding::Table]));
+    // On a cluster, the executors read the spine.
+    let rows =
+        job.hold(&Holder::new(&job.project.memory), if remote.is_some() { &[] } else { &pieces }, &table.columns)?;
     let mut ledger = (*job.ledger()?).clone();
-    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &joined.columns)?, lineage);
+    (ledger.columns, ledger.notes.lineage) = (super::declared(job, &layout.columns)?, layout.lineage.clone());
 
-    let (mut drops, mut basis) =
-        (job.drop_rules(&job.asset.loading.drop, &ledger.columns, job.bindings)?, job.wanted.clone());
+    let (drops, mut basis) = (drops(job, &ledger.columns)?, job.wanted.clone());
     if let Some(matures) = set.matures {
-        drops.insert(0, immature(job, time, matures));
-        let stable = same_labels(job, &rows, time, matures)?;
+        let stable = match remote {
+            Some(remote) => joined::stable(remote, &pieces, time)?,
+            None => same_labels(job, &rows, time, matures)?,
+        };
         basis.valid =
             Some(basis.valid.map_or(stable.clone(), |valid| valid.start.max(stable.start)..valid.end.min(stable.end)));
     }
@@ -55,11 +69,25 @@ pub(crate) fn build(job: &Job, set: &TrainingSet) -> Result<Build> {
         Some(guideline) => stage.attach(&mut ledger, Attached::Guideline, guideline.text.as_bytes())?,
         None => drop(ledger.attachments.remove(&Attached::Guideline)),
     }
-    let make = |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect();
     let take = |results: &Results, intake: &Intake| {
+        if let Some(remote) = remote {
+            return joined::take(remote, set, &layout, results);
+        }
+        let joined = assemble(job, set, layout, Spine { columns: &table.columns, rows: &rows, time })?;
+        let make = |lot: &[usize]| lot.iter().map(|at| joined.batch(*at)).collect();
         results.take_made(intake, &Vec::from_iter(0..rows.len()), |at| joined.rows_and_bytes(*at), make)
     };
     super::whole(job, ledger, &stage, drops, take, basis, job.report())
+}
+
+/// Those of a training set with these columns.
+pub(super) fn drops(job: &Job, columns: &[Column]) -> Result<Vec<DropRule<'static>>> {
+    let mut drops = job.drop_rules(&job.asset.loading.drop, columns, job.bindings)?;
+    if let Kind::TrainingSet(TrainingSet { from, time, matures: Some(matures), .. }) = &job.asset.kind {
+        let spine = job.store.ledger(&from.value)?;
+        drops.insert(0, immature(job, need_time(&spine.columns, time, "time", &from.value)?, *matures));
+    }
+    Ok(drops)
 }
 
 impl Runner<'_> {
@@ -85,43 +113,55 @@ impl Runner<'_> {
         }
         rows.retain(|batch| batch.rows() > 0);
         let spine = Spine { columns, rows: &rows, time: need_time(columns, time, "time", source)? };
-        let (_, joined) = assemble(&self.job(&asset, &self.bindings(), &Basis::default(), &[], 0), set, spine)?;
-        Ok(joined.into_batches())
+        let (bindings, basis) = (self.bindings(), Basis::default());
+        let job = &self.job(&asset, &bindings, &basis, &[], 0);
+        Ok(assemble(job, set, Layout::new(job, set, columns)?, spine)?.into_batches())
     }
 }
 
-fn assemble(job: &Job, set: &TrainingSet, spine: Spine) -> Result<(Lineage, Extended)> {
-    let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
-    let mut lineage: Lineage =
-        spine.columns.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
-    let (mut columns, mut joins) = (spine.columns.to_vec(), Vec::new());
-    for pick in &set.features {
-        let Kind::Features(group) = &job.project.asset(&pick.group.value)?.kind else {
-            unreachable!("the project has checked its picks")
-        };
-        let bound = Bound::new(job, group, pick.of(group))?;
-        for (value, kind) in bound.values.iter().zip(bound.types()?) {
-            columns.push(Column::new(format!("{}{}", pick.prefix, value.name), kind));
-            lineage.insert(format!("{}{}", pick.prefix, value.name), from(&pick.group.value, &value.name));
+impl<'a> Layout<'a> {
+    pub fn new(job: &'a Job<'a>, set: &'a TrainingSet, spine: &[Column]) -> Result<Self> {
+        let from = |asset: &str, column: &str| BTreeSet::from([(asset.to_owned(), column.to_owned())]);
+        let mut lineage: Lineage =
+            spine.iter().map(|column| (column.name.clone(), from(&set.from.value, &column.name))).collect();
+        let (mut columns, mut joins) = (spine.to_vec(), Vec::new());
+        for pick in &set.features {
+            let Kind::Features(group) = &job.project.asset(&pick.group.value)?.kind else {
+                unreachable!("the project has checked its picks")
+            };
+            let bound = Bound::new(job, group, pick.of(group))?;
+            for (value, kind) in bound.values.iter().zip(bound.types()?) {
+                columns.push(Column::new(format!("{}{}", pick.prefix, value.name), kind));
+                lineage.insert(format!("{}{}", pick.prefix, value.name), from(&pick.group.value, &value.name));
+            }
+            joins.push((pick, &group.entity, bound));
         }
-        joins.push((pick, &group.entity, bound));
+        super::declared(job, &columns)?;
+        let mut derived = Vec::new();
+        for (name, sql) in &set.derive {
+            let formula = job.formula(sql, &columns)?;
+            lineage.insert(
+                name.clone(),
+                formula.columns().iter().filter_map(|column| lineage.get(&column.name)).flatten().cloned().collect(),
+            );
+            columns.push(Column::new(name, formula.kind().clone()));
+            derived.push(formula);
+        }
+        Ok(Self { columns, lineage, joins, derived })
     }
-    super::declared(job, &columns)?;
-    let mut derived = Vec::new();
-    for (name, sql) in &set.derive {
-        let formula = job.formula(sql, &columns)?;
-        lineage.insert(
-            name.clone(),
-            formula.columns().iter().filter_map(|column| lineage.get(&column.name)).flatten().cloned().collect(),
-        );
-        columns.push(Column::new(name, formula.kind().clone()));
-        derived.push(formula);
-    }
+}
+
+fn assemble(
+    job: &Job,
+    set: &TrainingSet,
+    Layout { columns, joins, derived, .. }: Layout,
+    spine: Spine,
+) -> Result<Extended> {
     let mut added = Vec::new();
     for (pick, entity, bound) in &joins {
         added.push((join(job, set, pick, entity, bound, spine)?, bound.values.len()));
     }
-    Ok((lineage, Extended { columns, rows: spine.rows.to_vec(), added, derived }))
+    Ok(Extended { columns, rows: spine.rows.to_vec(), added, derived })
 }
 
 fn join(
@@ -132,28 +172,16 @@ fn join(
     bound: &Bound,
     spine: Spine,
 ) -> Result<Vec<Held>> {
-    let (group, Spine { columns: spine, rows, time }) = (&pick.group.value, spine);
-    let Link { on, own, key } = Link::new(job, set, pick, entity, bound, spine)?;
-    let read: Vec<&str> = on.iter().chain(&key).map(|(ours, _)| *ours).chain([time]).map(|ours| &*ours.name).collect();
+    let Spine { columns: spine, rows, time } = spine;
+    let link = Link::new(job, set, pick, entity, bound, spine)?;
+    let read: Vec<&str> =
+        link.on.iter().chain(&link.key).map(|(ours, _)| *ours).chain([time]).map(|ours| &*ours.name).collect();
     let holder = Holder::new(&job.project.memory);
     let asks = |batch: &Held| {
         let batch = batch.only(&read)?;
-        let array = |(ours, theirs): &(&Column, &Column)| {
-            let array = &batch[ours.name.as_str()];
-            let fitted = conform(array, &theirs.kind, job.project.zone).ok();
-            fitted.filter(|_| compares(ours, theirs) || array.null_count() == array.len()).ok_or_else(|| {
-                let message = format!(
-                    "`{}` is {} in `{}`, but `{}` is {} in `{group}`",
-                    ours.name, ours.kind, set.from.value, theirs.name, theirs.kind
-                );
-                Error::from(Problem::new(message).hint("declare one `type` for both".to_owned()))
-            })
-        };
-        let arrays = |pairs: &[(&Column, &Column)]| pairs.iter().map(array).collect::<Result<_>>();
-        let asks = Asks { entity: arrays(&on)?, time: instants(job, &batch[time.name.as_str()])?, key: arrays(&key)? };
-        Ok(holder.hold(asks.to_batch()?)?)
+        Ok(holder.hold(link.asks(job, set, pick, time, &batch)?.to_batch()?)?)
     };
-    Feeding::new(bound)?.join(rows.par_iter().map(asks).collect::<Result<_>>()?, own)
+    Feeding::new(bound)?.join(rows.par_iter().map(asks).collect::<Result<_>>()?, link.own)
 }
 
 impl<'a> Link<'a> {
@@ -196,6 +224,28 @@ impl<'a> Link<'a> {
         };
         Ok(Self { on, own, key })
     }
+
+    /// What these rows of the spine ask of the group.
+    pub fn asks(&self, job: &Job, set: &TrainingSet, pick: &Pick, time: &Column, batch: &RecordBatch) -> Result<Asks> {
+        let group = &pick.group.value;
+        let array = |(ours, theirs): &(&Column, &Column)| {
+            let array = &batch[ours.name.as_str()];
+            let fitted = conform(array, &theirs.kind, job.project.zone).ok();
+            fitted.filter(|_| compares(ours, theirs) || array.null_count() == array.len()).ok_or_else(|| {
+                let message = format!(
+                    "`{}` is {} in `{}`, but `{}` is {} in `{group}`",
+                    ours.name, ours.kind, set.from.value, theirs.name, theirs.kind
+                );
+                Error::from(Problem::new(message).hint("declare one `type` for both".to_owned()))
+            })
+        };
+        let arrays = |pairs: &[(&Column, &Column)]| pairs.iter().map(array).collect::<Result<_>>();
+        Ok(Asks {
+            entity: arrays(&self.on)?,
+            time: instants(job, &batch[time.name.as_str()])?,
+            key: arrays(&self.key)?,
+        })
+    }
 }
 
 /// Text is never matched with numbers, since `007` would meet 7.
@@ -216,7 +266,7 @@ fn immature(job: &Job, time: &Column, matures: Duration) -> DropRule<'static> {
 }
 
 /// The values of `$as_of` at which exactly the same rows are mature.
-fn same_labels(job: &Job, rows: &[Held], time: &Column, matures: Duration) -> Result<Range<Instant>> {
+pub(super) fn same_labels(job: &Job, rows: &[Held], time: &Column, matures: Duration) -> Result<Range<Instant>> {
     let mut stable = Instant(i64::MIN)..Instant(i64::MAX);
     for batch in rows {
         let batch = batch.only(&[&time.name])?;

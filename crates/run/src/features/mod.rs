@@ -24,14 +24,14 @@ use crate::{Error, Result};
 /// Some of a group's values, compiled for its table.
 pub(crate) struct Bound<'a> {
     job: &'a Job<'a>,
-    table: &'a Asset,
+    pub table: &'a Asset,
     pub values: Vec<&'a Feature>,
     pub group: Group,
     pub entity: Vec<Column>,
     pub key: Vec<Column>,
     pub reader: Reader,
     /// The rows of an upserted source that are no longer in its table, and its deliveries' ranks.
-    past: Vec<Piece>,
+    pub past: Vec<Piece>,
     ranks: Vec<u32>,
 }
 

@@ -14,7 +14,7 @@ use super::{Gate, Inspector, Parts, Tally, absence, counting, percent, unusable,
 use crate::engine::Counts;
 use crate::intake::Gathered;
 use crate::job::column;
-use crate::{Error, Result};
+use crate::{Error, Result, remote};
 
 /// A few pushed rows have no share to speak of, so up to this many may fail a check on one, with a notice.
 const BY_CHANCE: u64 = 10;
@@ -186,6 +186,9 @@ pub(super) fn measure(inspector: &Inspector, check: &Check, pieces: &[Piece], co
         && observed.matches('(').count() == 1;
     let hidden = !counts_only && columns.iter().any(|column| inspector.private.contains(&column.name));
     let evaluate = |columns: Vec<Column>, pieces: &[Piece]| {
+        if let Some(values) = remote::checks::measure(job, &[&expect.text, observed], pieces, &columns, counts)? {
+            return Ok(values);
+        }
         let table = super::measured::table(job, columns, pieces)?;
         job.engine.measure(&[&expect.text, observed], table, counts, job.bindings, &job.cancel)
     };

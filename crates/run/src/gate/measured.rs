@@ -51,7 +51,7 @@ impl Stream for Rows {
 }
 
 /// To a check, NaN is a missing value, which an aggregate skips.
-fn without_nans(batch: RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn without_nans(batch: RecordBatch) -> Result<RecordBatch> {
     let array = |array: &ArrayRef| match array.as_primitive_opt::<Float64Type>() {
         Some(floats) => Arc::new(Float64Array::new(floats.values().clone(), present(floats))),
         None => array.clone(),

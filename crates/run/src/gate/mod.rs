@@ -14,6 +14,7 @@ mod pushed;
 mod rejected;
 mod rules;
 mod samples;
+mod sent;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,8 +28,10 @@ use tidegate_store::{Checked, Ledger, Lot, Outcome, Piece, Ruling, Stopped};
 pub(crate) use self::batch::{Batch, measured};
 pub(crate) use self::drift::{Watch, is_profiled};
 pub(crate) use self::inspect::{Failing, Inspector, Tally};
+pub(crate) use self::measured::without_nans;
 pub(crate) use self::pushed::RowChecks;
 use self::rules::absence;
+pub(crate) use self::sent::Sent;
 pub(crate) use self::table::{freshness, is_per_batch, looks_again};
 use crate::Error;
 use crate::job::Job;

@@ -1,6 +1,6 @@
 //! Keeps the samples of lots within `memory`. Each is small, but a load may have thousands of files or partitions.
 
-use tidegate_profile::Profile;
+use tidegate_profile::{Profile, Profiler};
 use tidegate_store::{Claim, Held, Holder};
 
 use super::Tally;
@@ -33,11 +33,17 @@ impl Tally {
 
     /// The profile, if there is one and it is `wanted`. The sample is freed either way.
     pub(super) fn take_profile(&mut self, wanted: bool) -> Result<Option<Profile>> {
-        let (samples, profiler) = (std::mem::take(&mut self.samples), self.profiler.take());
-        let Some(mut profiler) = profiler.filter(|_| wanted) else { return Ok(None) };
+        self.profiler.take_if(|_| !wanted);
+        Ok(self.take_profiler()?.map(Profiler::finish))
+    }
+
+    /// With all of its sample.
+    pub(super) fn take_profiler(&mut self) -> Result<Option<Profiler>> {
+        let samples = std::mem::take(&mut self.samples);
+        let Some(mut profiler) = self.profiler.take() else { return Ok(None) };
         for packed in &samples.packed {
             profiler.unpack_sample(&packed.words()?);
         }
-        Ok(Some(profiler.finish()))
+        Ok(Some(profiler))
     }
 }

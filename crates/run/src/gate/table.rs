@@ -18,7 +18,7 @@ use super::{Batch, Failing, Gate, Inspector, counting, unusable, verdict};
 use crate::engine::Counts;
 use crate::intake::{Gathered, moments};
 use crate::job::{column, need, need_all, need_time};
-use crate::{Error, Result};
+use crate::{Error, Result, remote};
 
 const UNFOLLOWED: &str = "a sample follows only the `references` of sources, so declare this one on the source too";
 
@@ -56,6 +56,10 @@ impl Gate<'_> {
                 _ if !is_due => continue,
                 (Test::Measure { whole_table: true, .. }, _) => {
                     checks.push(measure(&inspector, check, pieces, Counts { rows_in: rows + dropped, dropped })?);
+                    continue;
+                }
+                _ if remote::checks::clears(job, check, pieces, self.columns)? => {
+                    checks.push(counting(&check.name, Some(check), &Failing::default(), rows, ""));
                     continue;
                 }
                 (Test::Key(key), _) if asset.loading.upsert.is_none() || is_step_slices => {
@@ -247,6 +251,10 @@ impl Gate<'_> {
     }
 
     fn newest(&self, pieces: &[Piece], about: &Column) -> Result<Option<Instant>> {
+        let (sql, columns) = (format!("max({})", remote::checks::quoted(about)), std::slice::from_ref(about));
+        if let Some(found) = remote::checks::measure(self.job, &[&sql], pieces, columns, Counts::default())? {
+            return Ok(max(&moments(&found[0], self.job.project.zone)?).map(Instant));
+        }
         let newest =
             |_: &Piece, batch: RecordBatch| Ok::<_, Error>(max(&moments(batch.column(0), self.job.project.zone)?));
         Ok(self

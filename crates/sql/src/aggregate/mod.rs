@@ -29,7 +29,7 @@ pub(crate) use self::distinct::numbering;
 use self::distinct::{Distinct, Distincts};
 use self::fold::{Floats, Folding, Wholes};
 pub(crate) use self::once::AggregateOnce;
-pub(crate) use self::ordered::substitute;
+pub(crate) use self::ordered::{ordered, substitute};
 use self::quantile::Quantile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

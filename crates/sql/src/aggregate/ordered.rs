@@ -43,8 +43,12 @@ pub(crate) fn substitute(call: &AggregateFunction, schema: &DFSchema) -> Option<
     let applies = matches!(call.func.name(), "array_agg" | "string_agg")
         && if call.params.distinct { keys().all(|key| key == value) } else { keys().len() > 0 }
         && keys().chain([value]).all(is_plain);
-    let func = applies.then(|| Arc::new(AggregateUDF::new_from_impl(Ordered(call.func.clone()))))?;
+    let func = applies.then(|| ordered(call.func.clone()))?;
     Some(Expr::AggregateFunction(AggregateFunction { func, params: call.params.clone() }))
+}
+
+pub(crate) fn ordered(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    Arc::new(AggregateUDF::new_from_impl(Ordered(function)))
 }
 
 fn fields(kinds: impl IntoIterator<Item = DataType>) -> Fields {
