@@ -91,7 +91,7 @@ pub struct Plan {
 pub struct Planned {
     pub kind: Type,
     basis: Basis,
-    /// Its values so far are words for a missing value, at most.
+    /// Its values so far are words for a missing value or empty objects, at most.
     open: bool,
 }
 
@@ -208,7 +208,9 @@ impl Plan {
                 None => (Type::Text, Basis::Empty),
             },
         };
-        Planned { kind, basis, open: basis == Basis::Empty }
+        // `{}` is text only for want of a key, which a later object may have.
+        let is_hollow = basis == Basis::Inferred && sightings.iter().all(|(_, seen)| seen.is_hollow());
+        Planned { kind, basis, open: basis == Basis::Empty || is_hollow }
     }
 
     fn settle_words(&mut self, settings: &Settings, before: &Learned, columns: &IndexMap<&str, Sightings>) {

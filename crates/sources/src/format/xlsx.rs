@@ -51,7 +51,7 @@ pub fn read(path: &Path, task: &Task) -> Result<(), Stop> {
     let (workbook, (sender, runs)) = (&mut workbook, sync_channel(4));
     std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, move || {
-            if let Err(stop) = send_cells(workbook, &sheet, &sender) {
+            if let Err(stop) = send_cells(workbook, &sheet, skip, &sender) {
                 drop(sender.send(vec![Err(stop)]));
             }
             drop(sender);
@@ -68,11 +68,18 @@ pub fn read(path: &Path, task: &Task) -> Result<(), Stop> {
 fn send_cells<'a>(
     workbook: &'a mut Workbook,
     sheet: &str,
+    skip: u64,
     sender: &SyncSender<Vec<Result<Cell<DataRef<'a>>, Stop>>>,
 ) -> Result<(), Stop> {
-    let mut reader = workbook.worksheet_cells_reader(sheet).map_err(Stop::of)?;
+    let mut reader = decode(move || { workbook }.worksheet_cells_reader(sheet))?;
     let mut run = Vec::new();
-    while let Some(cell) = decode(|| reader.next_cell()).transpose() {
+    while let Some(cell) = decode(|| reader.next_cell_with_formula_metadata()).transpose() {
+        let cell = cell.and_then(|cell| match u64::from(cell.pos.0) + 1 {
+            row if row > skip && cell.formula.is_some() && matches!(cell.value, DataRef::Empty) => {
+                Err(uncalculated().at(Place::Row(row)).into())
+            }
+            _ => Ok(Cell::new(cell.pos, cell.value)),
+        });
         let is_damaged = cell.is_err();
         run.push(cell);
         if is_damaged {
@@ -85,6 +92,12 @@ fn send_cells<'a>(
     }
     drop(sender.send(run));
     Ok(())
+}
+
+/// Libraries such as openpyxl store a formula without its result, which would pass for a missing value.
+fn uncalculated() -> Flaw {
+    Flaw::new("has a formula that has never been calculated")
+        .hint("open it in a spreadsheet and save it, or have the program that wrote it write values")
 }
 
 fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String, Stop> {

@@ -78,6 +78,15 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// Whether there has been no value but `{}`.
+    pub fn is_hollow(&self) -> bool {
+        let has_shape = match &self.shape {
+            Shape::Object(fields) => !fields.is_empty(),
+            other => *other != Shape::Unknown,
+        };
+        !has_shape && self.signs & VALUE == 0 && self.stated.is_none()
+    }
+
     pub fn merge(&mut self, later: Self) {
         self.signs |= later.signs;
         self.stated = self.stated.take().or(later.stated);

@@ -40,6 +40,7 @@ fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
 fn xlsx(sheets: &[&str]) -> Vec<u8> {
     let cell = |cell: &str| match cell.strip_prefix('@') {
         Some(days) => format!("<c s=\"1\"><v>{days}</v></c>"),
+        None if cell.starts_with("<c") => cell.to_owned(),
         None if cell.parse::<f64>().is_ok() => format!("<c><v>{cell}</v></c>"),
         None => format!("<c t=\"inlineStr\"><is><t>{cell}</t></is></c>"),
     };
@@ -193,6 +194,14 @@ fn a_workbook_has_dates_and_sheets() {
     assert_eq!(sheet("s0").rows(), ["2026-03-14|2026-03-14T12:00:00Z|06:00:00"]);
     sheet("S1").fault(&["row 3", "totals"]);
     sheet("S2").fault(&["no sheet"]);
+}
+
+#[test]
+fn a_formula_is_read_only_once_it_has_been_calculated() {
+    let book = |cell: &str| file("a.xlsx", xlsx(&[&format!("a|b\n1|{cell}")]));
+    assert_eq!(book("<c><f>A2*2</f><v>2</v></c>").rows(), ["1|2"]);
+    assert_eq!(book("<c t=\"str\"><f>T(A2)</f><v></v></c>").rows(), ["1|∅"]);
+    book("<c><f>A2*2</f><v/></c>").fault(&["row 2", "never been calculated"]);
 }
 
 #[test]

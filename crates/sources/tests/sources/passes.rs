@@ -8,7 +8,7 @@ use tidegate_core::settings::Reading;
 use tidegate_core::{Cancel, Zone};
 use tidegate_sources::{Batches, Error, Input, Learned, Load, Pass, find};
 
-use crate::{Source, folder};
+use crate::{Source, file, folder};
 
 #[test]
 fn threads_change_nothing_across_quoted_newlines() {
@@ -95,6 +95,12 @@ fn a_small_file_that_was_not_sampled_has_its_say() {
     let (usual, odd) = (read("x\n2\n"), read("x,y\n0.5,a\n"));
     assert_eq!((usual.types().as_str(), usual.passes), ("x int", 1));
     assert_eq!((odd.types().as_str(), odd.rows()[200].as_str(), odd.passes), ("x float, y text", "0.5|a", 2));
+}
+
+#[test]
+fn empty_objects_in_the_sample_do_not_settle_a_type() {
+    let loaded = file("a.jsonl", "{\"x\": {}}\n".repeat(50_000) + "{\"x\": {\"k\": 1}}\n");
+    assert_eq!(loaded.types(), "x struct<k:int>");
 }
 
 /// After the first row, one of the same form is read without the library. Alone in a file, it is read by it.
