@@ -11,7 +11,7 @@ use tidegate_project::sql::TableName;
 use tidegate_store::Ledger;
 
 use self::rows::{Comparison, Rows, compare};
-use crate::private::private_columns;
+use crate::private::private_in_version;
 use crate::{Error, Result, Runner, tables};
 
 #[derive(Debug, Serialize)]
@@ -71,12 +71,7 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
         if ledger.columns.is_empty() {
             return Err(Error::wrong(format!("`{}` is not a table", name.name)));
         }
-        let private = runner
-            .project
-            .assets
-            .get(&name.name)
-            .map(|asset| private_columns(runner.project, runner.store, asset))
-            .transpose()?;
+        let private = private_in_version(runner.project, runner.store, &name.name, &ledger)?;
         Ok((
             Side {
                 instance: runner.store.instance().to_owned(),
@@ -86,7 +81,7 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
                 fingerprint: head.fingerprint,
             },
             ledger,
-            private.unwrap_or_default(),
+            private,
         ))
     };
     let ((a, old, old_private), (b, new, new_private)) = (find(old_runner, &a)?, find(new_runner, &b)?);
@@ -100,6 +95,8 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
     let private = &old_private | &new_private;
     let (mut before, mut after) = (Rows::new(old_runner, &old, &private), Rows::new(new_runner, &new, &private));
     let Comparison { added, removed, changed, unchanged, cells } = compare(&mut before, &mut after, &key, &shared)?;
+    // In no columns, any two rows are alike.
+    let (added, removed, unchanged) = if shared.is_empty() { (b.rows, a.rows, 0) } else { (added, removed, unchanged) };
     let (old_profile, new_profile) = (before.into_profile(), after.into_profile());
     let key_names = key.iter().map(|column| column.name.clone()).collect();
     let mut diff = Diff { a, b, key: key_names, added, removed, changed, unchanged, columns: vec![] };
@@ -126,9 +123,10 @@ pub fn diff(runner: &Runner, a: &str, b: &str) -> Result<Diff> {
 
 /// A type in which both can be compared.
 fn common(old: &Column, new: &Column) -> Option<Column> {
+    let has_text = |kind: &Type| *kind != Type::Binary && !kind.arrow().is_nested();
     match (&old.kind, &new.kind) {
         (old, new_kind) if old == new_kind => Some(new.clone()),
         (old, new_kind) if old.is_number() && new_kind.is_number() => Some(Column::new(&new.name, Type::Float)),
-        _ => None,
+        (old, new_kind) => (has_text(old) && has_text(new_kind)).then(|| Column::new(&new.name, Type::Text)),
     }
 }

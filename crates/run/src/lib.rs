@@ -44,7 +44,7 @@ pub use lineage::{Traced, Trained, trace};
 pub use live::{Going, Progress, going};
 pub use model::registry::{Claim, Explained, Listed, ModelName, Reproduced, Subject, versions};
 pub use model::{Card, Contest, Metrics};
-pub use private::{private_among, private_columns, readers_of};
+pub use private::{private_among, private_columns, private_in_version, readers_of};
 pub use records::{Past, past_run, past_runs};
 pub use review::review;
 pub use runner::{Observer, Runner};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tidegate_core::Column;
 use tidegate_project::{Asset, Kind, Project};
-use tidegate_store::{Moment, Store};
+use tidegate_store::{Ledger, Moment, Store};
 
 use crate::Result;
 
@@ -17,6 +17,12 @@ pub(crate) const CHOSEN_BY: &str = "";
 /// Of a published asset.
 pub fn private_columns(project: &Project, store: &Store, asset: &Asset) -> Result<BTreeSet<String>> {
     private_given(project, store, asset, &store.ledger(&asset.name)?.notes.lineage)
+}
+
+/// Of any version of a table, even one that has left the project: by today's marks, and by those of its own time.
+pub fn private_in_version(project: &Project, store: &Store, name: &str, ledger: &Ledger) -> Result<BTreeSet<String>> {
+    let now = project.assets.get(name).map(|asset| private_given(project, store, asset, &ledger.notes.lineage));
+    Ok(&now.transpose()?.unwrap_or_default() | &ledger.notes.private)
 }
 
 /// Of an asset that would have this lineage.
@@ -73,7 +79,9 @@ fn follow(asset: &Asset, lineage: &Lineage, known: &BTreeMap<&str, BTreeSet<Stri
     let inherited =
         lineage.iter().filter(|(_, origins)| origins.iter().any(is_private)).map(|(column, _)| column.clone());
     let inherited = inherited.filter(|column| !asset.contract.facts(column).is_some_and(|facts| facts.is_public));
-    let declared = asset.contract.columns.iter().filter(|facts| facts.pii).map(|facts| &facts.declared.name);
+    // Old versions have a column under its old names.
+    let marked = asset.contract.columns.iter().filter(|facts| facts.pii).map(|facts| &facts.declared);
+    let declared = marked.flat_map(|column| column.aliases.iter().chain([&column.name]));
     declared.flat_map(|name| [name.clone(), Column::name_for(name)]).chain(inherited).collect()
 }
 

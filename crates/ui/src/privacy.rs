@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tidegate_core::Column;
 use tidegate_core::words::printable;
 use tidegate_project::{Asset, Project, Test};
-use tidegate_run::{Evidence, evidence, private_among, private_columns};
+use tidegate_run::{Evidence, evidence, private_among, private_in_version};
 use tidegate_store::{Build, Checked, Holding, Store, totals};
 
 use crate::error::{Error, Result};
@@ -90,9 +90,8 @@ impl View {
 
     /// Of the published rows.
     pub fn private(&self, name: &str) -> Result<BTreeSet<String>> {
-        let now = self.project.assets.get(name).map(|asset| private_columns(&self.project, &self.store, asset));
-        let then = &self.store.ledger(name)?.notes.private;
-        Ok(&now.transpose()?.unwrap_or_default() | then)
+        let ledger = self.store.ledger(name)?;
+        Ok(private_in_version(&self.project, &self.store, name, &ledger)?)
     }
 
     /// The first rows of a holding, as text.
