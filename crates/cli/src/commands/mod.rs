@@ -13,6 +13,7 @@ pub mod init;
 pub mod instance;
 mod lineage;
 mod model;
+mod query;
 mod records;
 mod review;
 mod run;
@@ -23,14 +24,11 @@ mod test;
 pub mod ui;
 mod upkeep;
 
-use tidegate_project::sql::{Query, Shelf};
 use tidegate_project::{Env, Problem};
 use tidegate_store::Decision;
 
 use crate::arguments::{Arguments, Command, Features, Format, Global};
-use crate::failure::{Exit, Result};
-use crate::output::{self, Message};
-use crate::workspace::{Needs, Workspace, instant};
+use crate::failure::Result;
 
 pub fn run(Arguments { command, global }: &Arguments) -> Result {
     let env = &Env::of_process();
@@ -40,7 +38,7 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Run { assets, time, force } => run::run(global, env, assets, time, *force),
         Command::Status { assets, time } => run::status(global, env, assets, time),
         Command::Backfill { asset, from, to, code, time } => run::backfill(global, env, asset, [from, to], *code, time),
-        Command::Query { sql, format, at } => query(global, env, sql, *format, at.as_ref()),
+        Command::Query { sql, format, at } => query::query(global, env, sql, *format, at.as_ref()),
         Command::Check { files, against, table, time } => {
             check::check(global, env, files, against.as_deref(), table.as_deref(), time)
         }
@@ -77,30 +75,6 @@ pub fn run(Arguments { command, global }: &Arguments) -> Result {
         Command::Schema(arguments) => editors::schema(global, arguments),
     };
     outcome.map_err(|failure| failure.redacted(env))
-}
-
-fn query(global: &Global, env: &Env, sql: &str, format: Option<Format>, at: Option<&String>) -> Result {
-    let format = global.format(format)?;
-    let (mut project, question) = (global.project(Needs::Settings, env)?, Query::question(sql)?);
-    let tables = || question.tables.iter().map(|table| &table.value);
-    // Only the assets say which logged values are private.
-    if tables().any(|table| table.shelf == Shelf::Meta && table.name == "predictions") {
-        project = global.project(Needs::Assets, &env.lenient())?;
-        if project.store.is_remote() {
-            Message::notice("`meta.predictions` has only what this machine has served").say();
-        }
-    }
-    let workspace = Workspace::read(project)?;
-    let at = instant(&workspace.project, at)?;
-    let (columns, batches) = tidegate_run::query(&workspace.runner(at, &()), sql, at)?;
-    for table in tables().filter(|table| table.shelf != Shelf::Meta) {
-        if !workspace.project.has_file_for(&table.name) {
-            Message::notice(format!("`{}` is no longer an asset of the project, so no run updates it", table.name))
-                .say();
-        }
-    }
-    output::rows::write(&columns, batches, format, workspace.project.zone)?;
-    Ok(Exit::Fine)
 }
 
 impl Global {

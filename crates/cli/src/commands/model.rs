@@ -7,10 +7,9 @@ use tidegate_project::Env;
 use tidegate_run::{Card, Claim, Explained, Listed, ModelName, Reproduced, Subject, versions};
 
 use super::extend::{Addition, extend};
-use super::records::{facts, section};
 use crate::arguments::{Global, Model, Promotion};
 use crate::failure::{Exit, Result};
-use crate::output::{self, report};
+use crate::output::{self, facts, report, section};
 use crate::workspace::{Needs, Workspace, instant};
 
 const MOST_REASONS: usize = 10;

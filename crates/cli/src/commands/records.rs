@@ -5,12 +5,12 @@ use itertools::Itertools;
 use serde_json::json;
 use tidegate_core::words::{counted, figure, number, printable, quoted};
 use tidegate_project::{Asset, Env};
-use tidegate_run::{Past, past_run, past_runs};
+use tidegate_run::{Metrics, Past, past_run, past_runs};
 use tidegate_store::{Build, Entry, Record, Review, RunStatus, Status};
 
 use crate::arguments::Global;
 use crate::failure::{Exit, Result};
-use crate::output::{self, BAD, FAINT, GOOD, ODD, columns, heading, report, time};
+use crate::output::{self, BAD, GOOD, ODD, columns, facts, indent, report, section, time};
 use crate::workspace::{Needs, Workspace};
 
 const MOST_VERSIONS: usize = 10;
@@ -119,7 +119,7 @@ fn build_in_full(build: &Build) -> String {
         ("code", build.code.map(|code| code.short())),
         ("inputs", Some(inputs)),
         ("rows in", (build.rows_in > 0).then(|| number(build.rows_in))),
-        ("metrics", Some(build.metrics.iter().map(|(name, value)| format!("{name} {}", figure(*value))).join(", "))),
+        ("metrics", Some(metrics(&build.metrics))),
         ("seeds", Some(build.seeds.iter().join(", "))),
         ("took", has_run.then(|| format!("{:.3}s, {}", build.seconds, counted(build.attempts.into(), "attempt")))),
         ("peak memory", build.peak_memory.map(output::bytes)),
@@ -182,7 +182,7 @@ fn show_asset(global: &Global, Workspace { project, store, .. }: &Workspace, ass
             }),
         ),
         ("rows", (is_published && asset.is_table()).then(|| number(head.rows))),
-        ("metrics", Some(head.metrics.iter().map(|(name, value)| format!("{name} {}", figure(*value))).join(", "))),
+        ("metrics", Some(metrics(&head.metrics))),
         ("rejected", Some(ledger.notes.set_aside.values().unique().join(", "))),
         ("needs", Some(asset.upstream().join(", "))),
         (
@@ -240,20 +240,6 @@ fn show_asset(global: &Global, Workspace { project, store, .. }: &Workspace, ass
     Ok(Exit::Fine)
 }
 
-/// The facts that there are, one to a line.
-pub fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
-    let told = facts
-        .into_iter()
-        .filter_map(|(name, fact)| Some((FAINT, vec![name.to_owned(), fact.filter(|fact| !fact.is_empty())?])));
-    indent(&columns(told))
-}
-
-/// Nothing, if there are no rows.
-pub fn section(names: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows = std::iter::once(heading(names)).chain(rows.map(|cells| (Style::new(), cells))).collect_vec();
-    if rows.len() > 1 { format!("\n{}", indent(&columns(rows))) } else { String::new() }
-}
-
-fn indent(text: &str) -> String {
-    text.lines().map(|line| format!("  {line}\n")).collect()
+fn metrics(metrics: &Metrics) -> String {
+    metrics.iter().map(|(name, value)| format!("{name} {}", figure(*value))).join(", ")
 }

@@ -82,7 +82,9 @@ pub fn columns(rows: impl IntoIterator<Item = (Style, Vec<String>)>) -> String {
     let widths: Vec<usize> = (0..rows.iter().map(|(_, cells)| cells.len()).max().unwrap_or(0)).map(width).collect();
     let line = |(style, cells): &(Style, Vec<String>)| {
         let cell = |(place, (cell, width)): (usize, (&String, &usize))| {
-            if place == 0 { format!("{style}{cell:width$}{style:#}") } else { format!("{cell:width$}") }
+            // `format!` panics at a width above 65,535.
+            let cell = cell.clone() + &" ".repeat(width - cell.chars().count());
+            if place == 0 { format!("{style}{cell}{style:#}") } else { cell }
         };
         let cells: Vec<String> =
             cells.iter().zip(&widths).enumerate().filter(|(_, (_, width))| **width > 0).map(cell).collect();
@@ -93,6 +95,24 @@ pub fn columns(rows: impl IntoIterator<Item = (Style, Vec<String>)>) -> String {
 
 pub fn heading(names: &[&str]) -> (Style, Vec<String>) {
     (Style::new(), names.iter().map(|name| name.to_uppercase()).collect())
+}
+
+/// The facts that there are, one to a line.
+pub fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
+    let told = facts
+        .into_iter()
+        .filter_map(|(name, fact)| Some((FAINT, vec![name.to_owned(), fact.filter(|fact| !fact.is_empty())?])));
+    indent(&columns(told))
+}
+
+/// Nothing, if there are no rows.
+pub fn section(names: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let rows: Vec<_> = std::iter::once(heading(names)).chain(rows.map(|cells| (Style::new(), cells))).collect();
+    if rows.len() > 1 { format!("\n{}", indent(&columns(rows))) } else { String::new() }
+}
+
+pub fn indent(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
 }
 
 /// To the second.
