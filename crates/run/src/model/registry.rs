@@ -368,11 +368,14 @@ fn one_row(job: &Job, table: &TableName, condition: &str, inputs: &[Column]) -> 
     let test =
         job.condition(&Expression::parse(condition, Line(0))?.sql, &ledger.columns, job.bindings).map_err(unplaced)?;
     let found = job.store.scan(&ledger.pieces(&[Holding::Table]), &ledger.columns, |_, batch| {
-        filter(&batch, is_true(&test.evaluate(&batch)?))
+        // A condition may pick the whole table, whose rows are then only counted.
+        let picked = is_true(&test.evaluate(&batch)?);
+        let rows = picked.count_set_bits();
+        Ok::<_, Error>((rows, (rows == 1).then(|| filter(&batch, picked)).transpose()?))
     })?;
-    let found: Vec<RecordBatch> = found.into_iter().flatten().filter(|batch| batch.num_rows() > 0).collect();
-    match found.iter().map(RecordBatch::num_rows).sum() {
-        1 => Ok(found[0].clone()),
-        rows => Err(Error::wrong(format!("`{condition}` must pick one row of `{table}`, and it picks {rows}"))),
+    let (counts, lone): (Vec<usize>, Vec<_>) = found.into_iter().flatten().unzip();
+    match (counts.into_iter().sum::<usize>(), lone.into_iter().flatten().next()) {
+        (1, Some(row)) => Ok(row),
+        (rows, _) => Err(Error::wrong(format!("`{condition}` must pick one row of `{table}`, and it picks {rows}"))),
     }
 }
