@@ -5,6 +5,7 @@ import shutil
 
 import duckdb
 import pytest
+import serving
 from conftest import Project
 
 AS_OF = ["--as-of", "2026-03-31"]
@@ -100,6 +101,16 @@ def test_the_online_store(twins):
 
     assert_same(twins, look_up)
     twins[1].tidegate("features", "verify", "--keys", "300")
+
+
+def test_verify_counts_the_pushed_rows_that_it_has_spilled(project):
+    serving.shop(project)
+    project.tidegate("run", "--as-of", serving.AS_OF)
+    with serving.Server(project) as server:
+        for first in range(1000, 9000, 1000):
+            assert server.push(list(serving.orders(1000, first)))[0] == 200
+    project.write("tidegate.yaml", LITTLE)
+    assert spilling(project, lambda project: project.tidegate("features", "verify"))[1]
 
 
 def test_a_hot_key_goes_by_time_and_names_the_memory_if_its_window_cannot(project):

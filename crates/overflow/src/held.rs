@@ -1,15 +1,12 @@
-//! Batches that are read again and again, each of which is in memory or on disk.
+//! A batch that is read again and again, and is in memory or on disk.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::StreamWriter;
-use parking_lot::Mutex;
-use tidegate_core::{Memory, Room, Scratch, Stretch, bytes_of};
+use tidegate_core::{Spill, bytes_of};
 
-use crate::{Error, Result};
+use crate::{Error, Hold, Holder, Reserved, Result};
 
 /// Clones share the rows, and the last one gives back their room.
 #[derive(Clone, Debug)]
@@ -22,68 +19,44 @@ pub struct Held {
 
 #[derive(Debug)]
 enum Place {
-    Memory {
-        columns: Vec<ArrayRef>,
-        _room: Option<Room>,
-    },
-    /// Column by column, since many passes want only one.
-    Disk(Arc<Scratch>, Vec<Stretch>),
+    Memory(RecordBatch, Option<Reserved>),
+    /// A part for each column from this part on, since many passes want only one.
+    Disk(Arc<Spill>, usize),
 }
 
-/// Keeps batches in at most a quarter of the allowance, which leaves room to work on them. Any thread may use it.
-pub struct Holder {
-    memory: Memory,
-    left: Mutex<usize>,
-    scratch: Mutex<Option<Arc<Scratch>>>,
-}
-
-impl Holder {
-    pub fn new(memory: &Memory) -> Self {
-        Self { memory: memory.clone(), left: Mutex::new(memory.allowance() / 4), scratch: Mutex::default() }
-    }
-
-    pub fn hold(&self, batch: RecordBatch) -> Result<Held> {
-        let (bytes, mut room) = (bytes_of(&batch), self.memory.nothing());
-        let mut left = self.left.lock();
-        if bytes <= *left && room.try_grow(bytes) {
-            *left -= bytes;
-            return Ok(Held::new(
-                &batch,
-                bytes,
-                Place::Memory { columns: batch.columns().to_vec(), _room: Some(room) },
-            ));
-        }
-        drop(left);
-        self.spill(&batch)
-    }
-
-    pub(crate) fn spill(&self, batch: &RecordBatch) -> Result<Held> {
-        let scratch = match &mut *self.scratch.lock() {
-            Some(scratch) => scratch.clone(),
-            none => none.insert(Arc::new(Scratch::new(&self.memory)?)).clone(),
-        };
-        let write = |place: usize| {
-            let column = batch.project(&[place])?;
-            let mut writer =
-                StreamWriter::try_new(Vec::with_capacity(bytes_of(&column) * 33 / 32 + 1024), &column.schema())?;
-            writer.write(&column)?;
-            Ok(scratch.add(&writer.into_inner()?)?)
-        };
-        let columns = (0..batch.num_columns()).map(write).collect::<Result<_>>()?;
-        Ok(Held::new(batch, bytes_of(batch), Place::Disk(scratch, columns)))
-    }
-}
-
-/// For rows that are few, or that the caller holds anyway.
+/// Not counted against `memory`: for rows that are few, that the caller holds anyway, or that a holder gets later.
 impl From<RecordBatch> for Held {
     fn from(batch: RecordBatch) -> Self {
-        Self::new(&batch, bytes_of(&batch), Place::Memory { columns: batch.columns().to_vec(), _room: None })
+        let (schema, rows, bytes) = (batch.schema(), batch.num_rows(), bytes_of(&batch));
+        Self { schema, rows, bytes, place: Arc::new(Place::Memory(batch, None)) }
+    }
+}
+
+impl Hold for RecordBatch {
+    type Held = Held;
+
+    fn held_by(self, holder: &Holder) -> Result<Held> {
+        Held::from(self).held_by(holder)
+    }
+}
+
+impl Hold for Held {
+    type Held = Self;
+
+    fn held_by(self, holder: &Holder) -> Result<Self> {
+        let Place::Memory(batch, None) = &*self.place else { return Ok(self) };
+        let Some(room) = holder.reserve(self.bytes) else { return Self::spilled(batch, holder) };
+        let place = Arc::new(Place::Memory(batch.clone(), Some(room)));
+        Ok(Self { place, ..self })
     }
 }
 
 impl Held {
-    fn new(batch: &RecordBatch, bytes: usize, place: Place) -> Self {
-        Self { schema: batch.schema(), rows: batch.num_rows(), bytes, place: Arc::new(place) }
+    pub(crate) fn spilled(batch: &RecordBatch, holder: &Holder) -> Result<Self> {
+        let (spill, first) = holder.parts(batch.num_columns())?;
+        (0..batch.num_columns()).try_for_each(|place| spill.push(first + place, &batch.project(&[place])?))?;
+        let place = Arc::new(Place::Disk(spill, first));
+        Ok(Self { schema: batch.schema(), rows: batch.num_rows(), bytes: bytes_of(batch), place })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -104,30 +77,32 @@ impl Held {
     }
 
     pub fn read(&self) -> Result<RecordBatch> {
-        self.batch(self.schema.clone(), 0..self.schema.fields().len())
+        self.at_least(&|_| true)
+    }
+
+    /// The wanted columns, and any others that cost nothing to read.
+    pub fn at_least(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<RecordBatch> {
+        match &*self.place {
+            Place::Memory(batch, _) => Ok(batch.clone()),
+            Place::Disk(..) => self.exactly(is_wanted),
+        }
     }
 
     /// Those of its columns that have one of these names.
     pub fn only(&self, names: &[impl AsRef<str>]) -> Result<RecordBatch> {
-        let is_named = |place: &usize| names.iter().any(|name| name.as_ref() == self.schema.field(*place).name());
-        let places: Vec<usize> = (0..self.schema.fields().len()).filter(is_named).collect();
-        self.batch(Arc::new(self.schema.project(&places)?), places)
+        self.exactly(&|column| names.iter().any(|name| name.as_ref() == column))
     }
 
-    fn batch(&self, schema: SchemaRef, places: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
-        let columns = places.into_iter().map(|place| self.column(place)).collect::<Result<_>>()?;
+    fn exactly(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<RecordBatch> {
+        let fields = self.schema.fields();
+        let places: Vec<usize> = (0..fields.len()).filter(|place| is_wanted(fields[*place].name())).collect();
+        let column = |place: &usize| match &*self.place {
+            Place::Memory(batch, _) => Ok(batch.column(*place).clone()),
+            Place::Disk(spill, first) => Ok(spill.read(first + place).next().ok_or(Error::Damaged)??.column(0).clone()),
+        };
+        let columns = places.iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
-        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
-    }
-
-    fn column(&self, place: usize) -> Result<ArrayRef> {
-        match &*self.place {
-            Place::Memory { columns, .. } => Ok(columns[place].clone()),
-            Place::Disk(scratch, columns) => {
-                let batch = StreamDecoder::new().decode(&mut scratch.get(columns[place])?.into())?;
-                Ok(batch.ok_or(Error::Damaged)?.column(0).clone())
-            }
-        }
+        Ok(RecordBatch::try_new_with_options(Arc::new(self.schema.project(&places)?), columns, &options)?)
     }
 }
 
@@ -137,19 +112,4 @@ pub fn total_rows(batches: &[Held]) -> usize {
 
 pub fn total_bytes(batches: &[Held]) -> usize {
     batches.iter().map(Held::bytes).sum()
-}
-
-/// Cuts a list into runs that each weigh at most `most`, or are one item.
-pub fn lots<T>(mut items: &[T], most: usize, weight: impl Fn(&T) -> usize) -> Vec<&[T]> {
-    let mut lots = Vec::new();
-    while !items.is_empty() {
-        let totals = items.iter().scan(0, |total, item| {
-            *total += weight(item);
-            Some(*total)
-        });
-        let lot;
-        (lot, items) = items.split_at(totals.take_while(|total| *total <= most).count().max(1));
-        lots.push(lot);
-    }
-    lots
 }

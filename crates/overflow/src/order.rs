@@ -43,7 +43,7 @@ pub fn sort<E: From<Error> + Send>(
     for lot in lots {
         cancel.check().map_err(Error::from)?;
         let sorted = sort_run(lot, &keys, std::iter::repeat((total_rows(lot) / BLOCKS_IN_RUN).clamp(256, 8192)))?;
-        runs.push(sorted.par_iter().map(|block| blocks.spill(block)).collect::<Result<Vec<_>>>()?);
+        runs.push(sorted.par_iter().map(|block| Held::spilled(block, &blocks)).collect::<Result<Vec<_>>>()?);
     }
     drop((batches, room));
     merge(&runs, &keys, sizes, |batch| {

@@ -1,13 +1,11 @@
 //! Sorts records that any thread adds. When they fill their room they go to disk as a sorted run, and runs are merged.
 
-use std::sync::{Arc, OnceLock};
-
 use itertools::{Either, Itertools};
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use tidegate_core::{Memory, Room, Scratch, Stretch};
+use tidegate_core::{Memory, Room, Stretch};
 
-use crate::{Error, Result, stretch};
+use crate::{Error, Holder, Result, stretch};
 
 /// A merge holds a block of each run, so this many runs take as much room as one did.
 const BLOCKS_IN_RUN: usize = 1024;
@@ -28,9 +26,8 @@ pub trait Record: Ord + Send + Sized + 'static {
 
 pub struct Sorter<T: Record> {
     /// None if the records are known to be few.
-    memory: Option<Memory>,
+    holder: Option<Holder>,
     open: Mutex<Open<T>>,
-    scratch: OnceLock<Arc<Scratch>>,
     runs: Mutex<Vec<Vec<Stretch>>>,
 }
 
@@ -51,21 +48,21 @@ impl<T: Record> Default for Open<T> {
 impl<T: Record> From<Vec<T>> for Sorter<T> {
     fn from(records: Vec<T>) -> Self {
         let open = Mutex::new(Open { records: with_heads(records), ..Open::default() });
-        Self { memory: None, open, scratch: OnceLock::new(), runs: Mutex::default() }
+        Self { holder: None, open, runs: Mutex::default() }
     }
 }
 
 impl<T: Record> Sorter<T> {
     pub fn new(memory: &Memory) -> Self {
-        Self { memory: Some(memory.clone()), ..Vec::new().into() }
+        Self { holder: Some(Holder::new(memory)), ..Vec::new().into() }
     }
 
     pub fn memory(&self) -> Option<&Memory> {
-        self.memory.as_ref()
+        self.holder.as_ref().map(Holder::memory)
     }
 
     pub fn has_spilled(&self) -> bool {
-        self.scratch.get().is_some()
+        !self.runs.lock().is_empty()
     }
 
     pub fn add(&self, records: Vec<T>) -> Result<()> {
@@ -75,22 +72,20 @@ impl<T: Record> Sorter<T> {
         let mut open = self.open.lock();
         open.bytes += owned + 2 * size_of::<(T::Head, T)>() * records.len();
         open.records.append(&mut records);
-        let (Some(memory), Open { bytes, room, .. }) = (&self.memory, &mut *open) else { return Ok(()) };
+        let (Some(holder), Open { bytes, room, .. }) = (&self.holder, &mut *open) else { return Ok(()) };
+        let memory = holder.memory();
         // Half is left for whatever is made of the records.
         if *bytes <= memory.allowance() / 2 && stretch(room.get_or_insert_with(|| memory.nothing()), memory, *bytes) {
             return Ok(());
         }
         let full = std::mem::take(&mut *open);
         drop(open);
-        self.spill(memory, full)
+        self.spill(holder, full)
     }
 
     /// On one thread, which would otherwise take up more of its caller's work while it waits, and with no room left.
-    fn spill(&self, memory: &Memory, Open { mut records, bytes, room: _room }: Open<T>) -> Result<()> {
-        let scratch = match self.scratch.get() {
-            Some(scratch) => scratch,
-            None => Scratch::new(memory).map(|new| self.scratch.get_or_init(|| Arc::new(new)))?,
-        };
+    fn spill(&self, holder: &Holder, Open { mut records, bytes, room: _room }: Open<T>) -> Result<()> {
+        let scratch = holder.scratch()?;
         records.sort_unstable();
         let (mut run, mut block, mut records) = (Vec::new(), Vec::new(), records.into_iter().peekable());
         while let Some((_, record)) = records.next() {
@@ -116,14 +111,15 @@ impl<T: Record> Sorter<T> {
             let _until_the_end = &room;
             Ok(record)
         });
-        let Some(scratch) = self.scratch.into_inner() else { return Either::Left(last) };
+        let runs = self.runs.into_inner();
+        let Some(holder) = self.holder.filter(|_| !runs.is_empty()) else { return Either::Left(last) };
         let run =
-            |blocks: Vec<Stretch>| Run { scratch: scratch.clone(), blocks: blocks.into_iter(), block: vec![], at: 0 };
+            |blocks: Vec<Stretch>| Run { holder: holder.clone(), blocks: blocks.into_iter(), block: vec![], at: 0 };
         let is_less = |one: &Result<T>, other: &Result<T>| match (one, other) {
             (Ok(one), Ok(other)) => one < other,
             _ => one.is_err(),
         };
-        let runs = self.runs.into_inner().into_iter().map(run);
+        let runs = runs.into_iter().map(run);
         let runs = runs.map(|mut run| Either::Left(std::iter::from_fn(move || run.next().transpose())));
         Either::Right(runs.chain([Either::Right(last)]).collect::<Vec<_>>().into_iter().kmerge_by(is_less))
     }
@@ -134,7 +130,7 @@ fn with_heads<T: Record>(records: Vec<T>) -> Vec<(T::Head, T)> {
 }
 
 struct Run {
-    scratch: Arc<Scratch>,
+    holder: Holder,
     blocks: std::vec::IntoIter<Stretch>,
     block: Vec<u8>,
     at: usize,
@@ -144,7 +140,7 @@ impl Run {
     fn next<T: Record>(&mut self) -> Result<Option<T>> {
         if self.at == self.block.len() {
             let Some(block) = self.blocks.next() else { return Ok(None) };
-            (self.block, self.at) = (self.scratch.get(block)?, 0);
+            (self.block, self.at) = (self.holder.scratch()?.get(block)?, 0);
         }
         let (length, rest) = self.block[self.at..].split_first_chunk().ok_or(Error::Damaged)?;
         let bytes = rest.get(..u32::from_le_bytes(*length) as usize).ok_or(Error::Damaged)?;

@@ -118,6 +118,7 @@ impl From<tidegate_store::Error> for Error {
     fn from(error: tidegate_store::Error) -> Self {
         match error {
             tidegate_store::Error::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            tidegate_store::Error::Spill(error) => error.into(),
             tidegate_store::Error::Refused(message) => Self::wrong(message),
             other => Self::Store(other),
         }

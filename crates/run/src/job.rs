@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tidegate_core::words::suggest;
 use tidegate_core::{Cancel, Column, Digest, Type};
+use tidegate_overflow::Holder;
 use tidegate_project::sql::Sql;
 use tidegate_project::{Asset, Check, Env, Literal, Problem, Project};
 use tidegate_python::Libraries;
-use tidegate_store::{Basis, Build, Head, Holder, Ledger, Record, Stage, Status, Store, Taken};
+use tidegate_store::{Basis, Build, Head, Ledger, Record, Stage, Status, Store, Taken};
 
 use crate::decide::{self, Reason};
 use crate::engine::{Bindings, Engine, Formula};

@@ -187,7 +187,7 @@ impl Runner<'_> {
             wanted,
             reasons,
             libraries: Default::default(),
-            holder: tidegate_store::Holder::new(&self.project.memory),
+            holder: tidegate_overflow::Holder::sole(&self.project.memory),
             attempt: 1,
             started,
         }

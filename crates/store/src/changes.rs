@@ -7,11 +7,12 @@ use arrow::compute::filter_record_batch;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest, Memory, bytes_of};
+use tidegate_overflow::{Buckets, Entries, Holder, Lookup};
 use tidegate_profile::fingerprint::row_hashes;
 
 use crate::parquet::Opened;
 use crate::piece::each_loose;
-use crate::{Buckets, Entries, Error, Holder, Holding, Lookup, Lot, Piece, Result, Store, totals};
+use crate::{Error, Holding, Lot, Piece, Result, Store, totals};
 
 /// About what a row takes in the table of their counts.
 const COUNT_BYTES: usize = 40;
@@ -41,13 +42,14 @@ impl Store {
                 files.entry(path).or_insert((size, 0)).1 += sign;
             }
         }
-        let holder = Holder::new(memory);
+        let holder = Holder::sole(memory);
         let read = |(path, (size, sign)): (&String, &(u64, i64))| {
             let file = Opened::new(&self.storage, path, *size)?;
-            let hold = |group| {
-                holder.hold(Piece::new(Holding::Table, Lot::default(), 0, file.read(group, columns, None)?, Digest(0)))
+            let piece = |group| {
+                file.read(group, columns, None)
+                    .map(|rows| Piece::new(Holding::Table, Lot::default(), 0, rows, Digest(0)))
             };
-            (0..file.groups().len()).map(|group| Ok((*sign, hold(group)?))).collect::<Result<Vec<_>>>()
+            (0..file.groups().len()).map(|group| Ok((*sign, holder.hold(piece(group)?)?))).collect::<Result<Vec<_>>>()
         };
         let (signs, pieces): (Vec<i64>, Vec<Piece>) =
             match files.par_iter().filter(|(_, (_, sign))| *sign != 0).map(read).collect::<Result<Vec<_>>>() {
@@ -79,7 +81,8 @@ fn uneven(pieces: &[Piece], signs: &[i64], holder: &Holder) -> Result<Lookup> {
         let hashes = short_hashes(&batch).into_iter();
         counts.add(|lists| {
             hashes.for_each(|hash| lists[counts.part_of(hash)].extend([hash, signs[piece].cast_unsigned()]))
-        })
+        })?;
+        Ok::<_, Error>(())
     })?;
     (0..counts.parts()).into_par_iter().try_for_each(|part| {
         let mut net = foldhash::HashMap::<u64, i64>::default();
@@ -88,7 +91,7 @@ fn uneven(pieces: &[Piece], signs: &[i64], holder: &Holder) -> Result<Lookup> {
         }
         uneven.add(net.into_iter().filter(|(_, net)| *net != 0).map(|(hash, _)| (hash, 0)))
     })?;
-    uneven.finish()
+    Ok(uneven.finish()?)
 }
 
 fn short_hashes(batch: &RecordBatch) -> Vec<u64> {

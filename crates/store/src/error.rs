@@ -26,7 +26,7 @@ pub enum Error {
     #[error("cannot write a checkpoint of the Delta log of `{asset}`: {problem}")]
     Checkpoint { asset: String, problem: String },
     #[error(transparent)]
-    Spill(std::io::Error),
+    Spill(#[from] tidegate_overflow::Error),
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
     #[error(transparent)]

@@ -3,7 +3,6 @@
 //! Invariant: one journal entry is the only act of publishing. Files are synced before the entry that names them,
 //! and never change afterwards.
 
-mod buckets;
 mod categories;
 mod changes;
 mod delta;
@@ -13,13 +12,11 @@ mod files;
 mod format;
 mod handover;
 mod head;
-mod holder;
 pub mod instance;
 mod journal;
 pub mod keys;
 mod lease;
 mod ledger;
-mod lookup;
 mod parquet;
 mod piece;
 mod record;
@@ -31,17 +28,14 @@ mod store;
 pub mod upkeep;
 pub mod upsert;
 
-pub use buckets::Buckets;
 pub use erasure::{Erasure, Files, INDEX, Marks};
 pub use error::{Error, Result};
 pub use format::FORMAT;
 pub use handover::Bundle;
 pub use head::{Basis, Content, Head, Seen, Taken};
-pub use holder::{Claim, Held, Holder, in_turns};
 pub use journal::{Entry, Update};
 pub use lease::Lease;
 pub use ledger::*;
-pub use lookup::{Entries, Lookup};
 pub use piece::{Piece, select, totals};
 pub use record::*;
 pub use stage::Stage;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest, Zone, columns_of, conform, schema_of};
+use tidegate_overflow::{Held, Hold, Holder};
 use tidegate_profile::fingerprint::row_hashes;
 
-use crate::holder::{Claim, Spilled};
 use crate::parquet::Opened;
 use crate::{DataFile, Error, Holding, Ledger, Lot, ORIGIN, Result, Segment, Store};
 
@@ -24,8 +24,7 @@ pub struct Piece {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
-    Memory(Vec<RecordBatch>, Option<Arc<Claim>>),
-    Spilled(Arc<[Spilled]>),
+    Loose(Vec<Held>),
     File { path: Arc<str>, file: Arc<DataFile>, offset: u64 },
 }
 
@@ -33,7 +32,8 @@ impl Piece {
     /// `sum` is that of the batches' row hashes, which the caller has at hand.
     pub fn new(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>, sum: Digest) -> Self {
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        Self { holds, segment: Segment { lot, position, rows, sum }, place: Place::Memory(batches, None) }
+        let place = Place::Loose(batches.into_iter().map(Held::from).collect());
+        Self { holds, segment: Segment { lot, position, rows, sum }, place }
     }
 
     pub fn hashed(holds: Holding, lot: Lot, position: u64, batches: Vec<RecordBatch>) -> Self {
@@ -41,9 +41,10 @@ impl Piece {
         Self::new(holds, lot, position, batches, sum)
     }
 
-    pub fn in_memory(&self) -> Option<&[RecordBatch]> {
+    /// Its batches, in memory or spilled, unless it is in a file of the store.
+    pub fn held(&self) -> Option<&[Held]> {
         match &self.place {
-            Place::Memory(batches, _) => Some(batches),
+            Place::Loose(batches) => Some(batches),
             _ => None,
         }
     }
@@ -57,10 +58,7 @@ impl Piece {
 
     /// The batches of a piece that is not in a file of the store, with at least the wanted columns.
     pub(crate) fn loose(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<RecordBatch>> {
-        match &self.place {
-            Place::Spilled(batches) => batches.iter().map(|batch| batch.read(is_wanted)).collect(),
-            _ => Ok(self.in_memory().unwrap_or_default().to_vec()),
-        }
+        self.held().unwrap_or_default().iter().map(|batch| Ok(batch.at_least(is_wanted)?)).collect()
     }
 
     pub fn of_file(path: &str, file: &Arc<DataFile>) -> impl Iterator<Item = Self> {
@@ -78,6 +76,16 @@ impl Piece {
 
     pub(crate) fn order(&self) -> (Holding, Lot, u64) {
         (self.holds, self.segment.lot, self.segment.position)
+    }
+}
+
+impl Hold for Piece {
+    type Held = Self;
+
+    fn held_by(self, holder: &Holder) -> tidegate_overflow::Result<Self> {
+        let Place::Loose(batches) = self.place else { return Ok(self) };
+        let batches = batches.into_iter().map(|batch| holder.hold(batch)).collect::<Result<_, _>>()?;
+        Ok(Self { place: Place::Loose(batches), ..self })
     }
 }
 
@@ -103,17 +111,12 @@ pub(crate) fn each_loose<T: Send, E: From<Error> + Send>(
     visit: impl Fn(usize, usize, RecordBatch) -> Result<T, E> + Sync,
 ) -> Result<Vec<Vec<T>>, E> {
     let each = |(index, piece): (usize, &Piece)| {
-        let batches = piece.in_memory().unwrap_or_default();
-        let sizes: Vec<usize> = match &piece.place {
-            Place::Spilled(batches) => batches.iter().map(|batch| batch.rows).collect(),
-            _ => batches.iter().map(RecordBatch::num_rows).collect(),
-        };
-        let firsts = Vec::from_iter(sizes.iter().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows))));
-        let read = |batch: usize| match &piece.place {
-            Place::Spilled(batches) => batches[batch].read(is_wanted),
-            _ => Ok(batches[batch].clone()),
-        };
-        firsts.into_par_iter().enumerate().map(|(batch, first)| visit(index, first, read(batch)?)).collect()
+        let batches = piece.held().unwrap_or_default();
+        let firsts =
+            Vec::from_iter(batches.iter().scan(0, |end, batch| Some(std::mem::replace(end, *end + batch.rows()))));
+        let read =
+            |(batch, first): (&Held, usize)| visit(index, first, batch.at_least(is_wanted).map_err(Error::from)?);
+        batches.par_iter().zip(firsts).map(read).collect()
     };
     pieces.par_iter().enumerate().map(each).collect()
 }
@@ -221,11 +224,8 @@ impl Store {
         let (mut columns, mut opened, mut last) = (Vec::<Column>::new(), BTreeSet::new(), None);
         for piece in pieces {
             let fields = match &piece.place {
-                Place::Spilled(batches) => {
-                    batches.first().map(|batch| batch.schema.fields().clone()).unwrap_or_default()
-                }
-                Place::Memory(batches, _) => {
-                    batches.first().map(|batch| batch.schema_ref().fields().clone()).unwrap_or_default()
+                Place::Loose(batches) => {
+                    batches.first().map(|batch| batch.schema().fields().clone()).unwrap_or_default()
                 }
                 Place::File { path, file, .. } if opened.insert(path) => {
                     Opened::new(&self.storage, path, file.size)?.schema().fields().clone()

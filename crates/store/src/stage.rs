@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use tidegate_core::{Cancel, Column, Digest, bytes_of};
+use tidegate_core::{Cancel, Column, Digest};
+use tidegate_overflow::{in_turns, total_bytes};
 
 use crate::delta::table_folder;
-use crate::holder::in_turns;
 use crate::parquet::encode;
 use crate::piece::Place;
 use crate::{Attached, Attachment, DataFile, Error, Head, Holding, Ledger, Piece, Record, Result, Segment, Store};
@@ -40,8 +40,7 @@ impl Piece {
     /// Roughly what it takes in memory, or in its file.
     pub fn bytes(&self) -> u64 {
         match &self.place {
-            Place::Memory(batches, _) => batches.iter().map(bytes_of).sum::<usize>() as u64,
-            Place::Spilled(batches) => batches.iter().map(|batch| batch.bytes).sum(),
+            Place::Loose(batches) => total_bytes(batches) as u64,
             Place::File { file, .. } => file.size / file.segments.len() as u64,
         }
     }

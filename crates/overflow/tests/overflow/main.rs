@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use tidegate_core::{Cancel, Memory, Size};
-use tidegate_overflow::{Error, Held, Holder, Sorter, demand, sort};
+use tidegate_overflow::{Entries, Error, Held, Holder, Sorter, demand, sort};
 
 const ROWS: i64 = 30_011;
 
@@ -41,6 +41,30 @@ fn rows_are_sorted_into_the_same_batches_from_memory_and_from_disk() {
         let expected = (0..ROWS).step_by(4000).map(|start| rows(start..ROWS.min(start + 4000)));
         assert!(sorted.into_iter().map(|batch| batch.read().unwrap()).eq(expected));
         assert!(memory.nothing().try_grow(memory.allowance()), "all room is given back");
+    }
+}
+
+#[test]
+fn more_batches_than_one_file_has_parts_for_all_come_back() {
+    let (memory, batch) = (memory(1), |number: i64| rows(number..number + number % 50));
+    let holder = Holder::new(&memory);
+    let held: Vec<Held> = (0..3000).map(|number| holder.hold(batch(number)).unwrap()).collect();
+    assert!(held.iter().filter(|batch| batch.is_on_disk()).count() > 2000);
+    assert!(held.iter().map(|batch| batch.read().unwrap()).eq((0..3000).map(batch)));
+    drop(held);
+    assert!(!holder.hold(batch(49)).unwrap().is_on_disk(), "room that is given back is used again");
+}
+
+#[test]
+fn a_lookup_has_the_least_values_from_memory_and_from_disk() {
+    let hash = |number: i64| (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    for memory in [memory(1), memory(1000)] {
+        let entries = Entries::new(&Holder::sole(&memory), ROWS as usize);
+        let add = |some: &[i64]| entries.add(some.iter().map(|number| (hash(number / 2), *number as u64))).unwrap();
+        mixed().chunks(500).for_each(add);
+        let (lookup, mut found) = (entries.finish().unwrap(), vec![None; ROWS as usize]);
+        lookup.find(&Vec::from_iter((0..ROWS).map(hash)), |at, least| found[at] = Some(least as i64)).unwrap();
+        assert!(found.into_iter().eq((0..ROWS).map(|half| Some(2 * half).filter(|least| *least < ROWS))));
     }
 }
 

@@ -12,9 +12,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest};
+use tidegate_overflow::{Buckets, HeldWords, Holder, in_turns};
 use tidegate_profile::fingerprint::row_hashes;
 use tidegate_profile::{Profile, Profiler};
-use tidegate_store::{Buckets, DataFile, Held, Holder, Holding, Ledger, Piece, in_turns, select, totals};
+use tidegate_store::{DataFile, Holding, Ledger, Piece, select, totals};
 
 use crate::{Error, Result, Runner};
 
@@ -34,7 +35,7 @@ struct File<'a> {
     path: &'a str,
     facts: &'a Arc<DataFile>,
     /// Two words for each row, a batch at a time.
-    hashes: Vec<Held>,
+    hashes: Vec<HeldWords>,
 }
 
 #[derive(Default)]
@@ -55,7 +56,7 @@ pub(super) fn compare<'a>(
     shared: &[Column],
 ) -> Result<Comparison> {
     let (memory, all) = (&old.runner.project.memory, [old.count(), new.count()]);
-    let holder = &Holder::new(memory);
+    let holder = &Holder::sole(memory);
     set_twins_aside(old, new)?;
     let rows = old.count().max(new.count());
     let room = memory.take(rows / ROWS_PER_SLOT * 16);
@@ -201,7 +202,7 @@ impl<'a> Rows<'a> {
             let hashes = if shared == self.columns { all } else { row_hashes(&select(&batch, shared)?) };
             let words: Vec<[u64; 2]> = hashes.into_iter().map(Digest::words).collect();
             note(&words);
-            Ok::<_, Error>(holder.keep(words.into_flattened())?)
+            Ok::<_, Error>(holder.hold(words.into_flattened())?)
         };
         let pieces: Vec<Piece> = self.files.iter().flat_map(File::pieces).collect();
         let mut hashes = self.runner.store.scan(&pieces, self.columns, visit)?.into_iter();

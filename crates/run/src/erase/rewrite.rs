@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
+use tidegate_overflow::in_turns;
 use tidegate_profile::Baseline;
-use tidegate_store::{Attached, Files, Head, Ledger, Record, Stage, in_turns};
+use tidegate_store::{Attached, Files, Head, Ledger, Record, Stage};
 
 use super::derived::Verdict;
 use super::search::Found;

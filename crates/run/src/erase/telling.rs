@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use tidegate_core::{Memory, Type};
-use tidegate_store::{Entries, Holder, Lookup};
+use tidegate_overflow::{Entries, Holder, Lookup};
 
 use super::marks::{Marked, hashes};
 use crate::Result;
@@ -61,7 +61,7 @@ impl Telling {
 impl Seen {
     /// For about so many rows.
     pub fn new(memory: &Memory, rows: usize) -> Self {
-        Self { holder: Holder::new(memory), rows, columns: Mutex::default() }
+        Self { holder: Holder::sole(memory), rows, columns: Mutex::default() }
     }
 
     pub fn add(&self, batch: &RecordBatch, is_own: &BooleanBuffer) -> Result<()> {

@@ -145,6 +145,7 @@ impl<'a> Bound<'a> {
             Kernel::Overflowing(error) => {
                 Error::from(error).within(format_args!("the join with `{}`", self.table.name))
             }
+            Kernel::Arrow(error) => tidegate_overflow::Error::from(error).into(),
             other => Error::compute(other),
         }
     }

@@ -1,52 +1,39 @@
 //! The rows that a check's aggregate is over, in memory as far as there is room and on disk beyond.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Float64Type;
-use parking_lot::Mutex;
-use tidegate_core::{Column, Room, Spill, bytes_of};
+use tidegate_core::Column;
+use tidegate_overflow::{Held, Holder};
 use tidegate_store::keys::present;
 use tidegate_store::{Piece, select, totals};
 
+use crate::Result;
 use crate::engine::{Batches, Data, Stream, Table};
 use crate::job::Job;
-use crate::{Error, Result};
 
 #[derive(Debug)]
 struct Rows {
     columns: Vec<Column>,
     /// They may have other columns too, and narrower types.
-    held: Vec<RecordBatch>,
-    spill: Option<Spill>,
-    _room: Room,
+    held: Vec<Held>,
 }
 
 pub(super) fn table(job: &Job, columns: Vec<Column>, pieces: &[Piece]) -> Result<Table> {
-    let memory = &job.project.memory;
-    let (room, spill) = (Mutex::new(memory.nothing()), OnceLock::new());
-    let keep = |_: &Piece, batch| {
-        // Half is left for what the aggregate keeps.
-        if room.lock().try_grow(2 * bytes_of(&batch)) {
-            return Ok(Some(batch));
-        }
-        let spill = spill.get_or_init(|| Spill::new(memory, 1)).as_ref().map_err(Error::compute)?;
-        Ok::<_, Error>(spill.push(0, &batch).map(|()| None)?)
-    };
-    let stored: Vec<Piece> = pieces.iter().filter(|piece| piece.in_memory().is_none()).cloned().collect();
-    let read = job.store.scan(&stored, &columns, keep)?.into_iter().flatten().flatten();
-    let held = read.chain(pieces.iter().filter_map(Piece::in_memory).flatten().cloned()).collect();
-    let mut room = room.into_inner();
-    room.shrink(room.bytes() / 2);
-    let rows = Rows { columns: columns.clone(), held, spill: spill.into_inner().and_then(Result::ok), _room: room };
+    let stored: Vec<Piece> = pieces.iter().filter(|piece| piece.held().is_none()).cloned().collect();
+    let mut held = job.hold(&Holder::sole(&job.project.memory), &stored, &columns)?;
+    held.extend(pieces.iter().filter_map(Piece::held).flatten().cloned());
+    let rows = Rows { columns: columns.clone(), held };
     Ok(Table { columns, key: Vec::new(), rows: totals(pieces).0, data: Data::Stream(Arc::new(rows)) })
 }
 
 impl Stream for Rows {
     fn batches(self: Arc<Self>) -> Batches {
-        let spilled = self.spill.as_ref().map(|spill| spill.read(0)).into_iter().flatten();
-        let batches = self.held.clone().into_iter().map(Ok).chain(spilled);
-        Box::new(batches.map(move |batch| without_nans(select(&batch?, &self.columns)?)))
+        Box::new((0..self.held.len()).map(move |at| {
+            let batch = self.held[at].at_least(&|name| self.columns.iter().any(|column| column.name == name))?;
+            without_nans(select(&batch, &self.columns)?)
+        }))
     }
 }
 

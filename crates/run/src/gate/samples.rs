@@ -1,7 +1,7 @@
 //! Keeps the samples of lots within `memory`. Each is small, but a load may have thousands of files or partitions.
 
+use tidegate_overflow::{HeldWords, Holder, Reserved};
 use tidegate_profile::{Profile, Profiler};
-use tidegate_store::{Claim, Held, Holder};
 
 use super::Tally;
 use crate::Result;
@@ -9,13 +9,13 @@ use crate::Result;
 /// The room that a tally's profiler has, and the parts of its sample for which there was none.
 #[derive(Default)]
 pub(super) struct Samples {
-    claims: Vec<Claim>,
-    packed: Vec<Held>,
+    rooms: Vec<Reserved>,
+    packed: Vec<HeldWords>,
 }
 
 impl Samples {
     pub fn merge(&mut self, other: Self) {
-        self.claims.extend(other.claims);
+        self.rooms.extend(other.rooms);
         self.packed.extend(other.packed);
     }
 }
@@ -24,9 +24,9 @@ impl Tally {
     /// For a tally that will wait for the end of the load.
     pub fn hold(&mut self, holder: &Holder) -> Result<()> {
         let Some(profiler) = &mut self.profiler else { return Ok(()) };
-        match holder.claim(profiler.bytes()) {
-            Some(claim) => self.samples.claims.push(claim),
-            None => self.samples.packed.push(holder.keep(profiler.pack_sample())?),
+        match holder.reserve(profiler.bytes()) {
+            Some(room) => self.samples.rooms.push(room),
+            None => self.samples.packed.push(holder.hold(profiler.pack_sample())?),
         }
         Ok(())
     }

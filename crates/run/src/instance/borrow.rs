@@ -9,8 +9,9 @@ use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 use tidegate_core::Digest;
+use tidegate_overflow::in_turns;
 use tidegate_project::{Asset, Instance, PROJECT_FILE, Problem};
-use tidegate_store::{Basis, Build, Ledger, Piece, Stage, Status, Store, Taken, in_turns};
+use tidegate_store::{Basis, Build, Ledger, Piece, Stage, Status, Store, Taken};
 
 use super::cut::Cut;
 use super::links::{Links, files};
@@ -123,8 +124,10 @@ impl<'a> Lender<'a> {
                 start += batch.num_rows();
                 filter(&batch, rows.slice(start - batch.num_rows(), batch.num_rows()))
             })?;
-            let held = |taken: Vec<Piece>| taken.into_iter().map(|piece| job.holder.hold(piece)).collect();
-            Ok::<_, Error>(if taken.iter().any(Piece::is_large) { stage.write(taken) } else { held(taken) }?)
+            if taken.iter().any(Piece::is_large) {
+                return Ok::<_, Error>(stage.write(taken)?);
+            }
+            taken.into_iter().map(|piece| Ok(job.holder.hold(piece)?)).collect()
         };
         Ok(in_turns(parted, take)?.concat())
     }

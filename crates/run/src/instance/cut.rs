@@ -10,9 +10,10 @@ use arrow::array::{BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use foldhash::HashMap;
 use tidegate_core::{Column, Instant, Type};
+use tidegate_overflow::Holder;
 use tidegate_project::{Asset, Link, Sample, Size};
 use tidegate_store::keys::short_hashes;
-use tidegate_store::{Holder, Holding, Ledger, Piece, Store};
+use tidegate_store::{Holding, Ledger, Piece, Store};
 
 use super::cover;
 use super::links::{Links, files};
@@ -227,7 +228,7 @@ impl<'a> Table<'a> {
     /// What `each` makes of every row.
     pub fn read(&self, columns: &[Column], each: impl Fn(RecordBatch) -> Result<Vec<u64>> + Sync) -> Result<Words> {
         let chunks =
-            self.store.scan(&self.pieces, columns, |_, batch| Ok::<_, Error>(self.holder.keep(each(batch)?)?))?;
+            self.store.scan(&self.pieces, columns, |_, batch| Ok::<_, Error>(self.holder.hold(each(batch)?)?))?;
         Ok(Words::new(&self.holder, chunks.into_iter().flatten().zip(self.sizes.iter().copied())))
     }
 

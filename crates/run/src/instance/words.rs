@@ -4,7 +4,7 @@
 
 use arrow::buffer::ScalarBuffer;
 use rayon::prelude::*;
-use tidegate_store::{Entries, Held, Holder, Lookup};
+use tidegate_overflow::{Entries, HeldWords, Holder, Lookup};
 
 use crate::{Error, Result};
 
@@ -21,11 +21,11 @@ pub(super) struct Words {
 enum Chunk {
     /// One word, so many times.
     Same(u64, usize),
-    Held(std::sync::Arc<Held>, usize),
+    Held(std::sync::Arc<HeldWords>, usize),
 }
 
 impl Words {
-    pub fn new(holder: &Holder, chunks: impl IntoIterator<Item = (Held, usize)>) -> Self {
+    pub fn new(holder: &Holder, chunks: impl IntoIterator<Item = (HeldWords, usize)>) -> Self {
         let chunks = chunks.into_iter().map(|(held, rows)| Chunk::Held(held.into(), rows)).collect();
         Self { holder: holder.clone(), chunks }
     }
@@ -64,7 +64,7 @@ impl Words {
             let mut words = before.to_vec();
             edit(place, &mut words)?;
             if *before != *words {
-                *chunk = Chunk::Held(holder.keep(words)?.into(), before.len());
+                *chunk = Chunk::Held(holder.hold(words)?.into(), before.len());
             }
             Ok(())
         })

@@ -129,7 +129,7 @@ fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) ->
         Some((route, pieces, keys)) => {
             let reader = &bound.reader;
             let events = move |piece: &Piece, batch: RecordBatch| {
-                let batch = if piece.in_memory().is_some() { batch } else { having(route, &batch, &keys, false)? };
+                let batch = if piece.held().is_some() { batch } else { having(route, &batch, &keys, false)? };
                 reader.events(&route.through(Kept::all(&batch), false)?.batch)
             };
             Feeding { bound: &bound, pieces, columns: route.columns.clone(), events: Box::new(events) }
@@ -240,15 +240,11 @@ fn upserted(
     let incoming = Incoming::new(
         &rule,
         vec![Piece::hashed(Holding::Table, Lot::default(), 0, batches)],
-        &tidegate_store::Holder::new(&runner.project.memory),
+        &tidegate_overflow::Holder::sole(&runner.project.memory),
         deletes,
     )?;
-    // Being in memory is what tells them from the stored rows that they replace.
-    let in_memory = |piece: Piece| {
-        let rows = runner.store.read(std::slice::from_ref(&piece), &columns)?;
-        Ok(vec![Piece::new(piece.holds, piece.segment.lot, piece.segment.position, rows, piece.segment.sum)])
-    };
-    Ok((incoming.into_pieces(in_memory)?, rule.ranks))
+    // Being in no file is what tells them from the stored rows that they replace.
+    Ok((incoming.into_pieces(|piece| Ok(vec![piece]))?, rule.ranks))
 }
 
 fn differences(

@@ -9,11 +9,12 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest};
+use tidegate_overflow::Buckets;
 use tidegate_profile::fingerprint::key_hashes;
 
 use super::{Fate, Incoming, Rule, Spot};
 use crate::keys::{Quick, Sieve};
-use crate::{Buckets, Error, Holding, Piece, Result, Store, totals};
+use crate::{Error, Holding, Piece, Result, Store, totals};
 
 /// About what a key takes in a table of places.
 const KEY_BYTES: usize = 64;
@@ -98,7 +99,8 @@ fn homes(
     let sieve = sieve.into_inner();
     store.scan_places(stored, key, |piece, _, batch| {
         let suspects = sieve.pass(batch.columns(), &Quick::of(batch.columns()))?;
-        theirs.add(|lists| suspects.into_iter().for_each(|(_, key)| note(lists, key, piece as u64)))
+        theirs.add(|lists| suspects.into_iter().for_each(|(_, key)| note(lists, key, piece as u64)))?;
+        Ok::<_, Error>(())
     })?;
     let (moves, counts) = (Buckets::new(holder, incoming.pieces.len()), Mutex::new(vec![0; stored.len()]));
     (0..ours.parts()).into_par_iter().try_for_each(|part| {

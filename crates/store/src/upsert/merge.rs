@@ -8,13 +8,14 @@ use arrow::compute::{concat_batches, filter_record_batch, interleave, interleave
 use arrow::datatypes::Int64Type;
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest, schema_of};
+use tidegate_overflow::Holder;
 
 use super::divide::{Part, divide};
 use super::{Fate, Incoming, Rule, Spot};
 use crate::keys::{At, Index};
 use crate::parquet::{Opened, Regroup};
 use crate::piece::{Place, hashes};
-use crate::{Holder, Holding, Lot, Piece, Result, Segment, Stage, totals};
+use crate::{Holding, Lot, Piece, Result, Segment, Stage, totals};
 
 /// About what an incoming row takes in the index of their keys.
 const INDEX_BYTES: usize = 80;

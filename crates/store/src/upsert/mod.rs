@@ -16,11 +16,12 @@ use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, Rows, SortField};
 use rayon::prelude::*;
 use tidegate_core::{Column, Digest, Type};
+use tidegate_overflow::{Buckets, Holder, in_turns};
 
 pub use self::merge::{Merged, merge};
 use crate::keys::Keys;
 use crate::piece::hashes;
-use crate::{Buckets, Holder, Holding, Ledger, ORIGIN, Piece, Result, Segment, in_turns};
+use crate::{Holding, Ledger, ORIGIN, Piece, Result, Segment};
 
 /// An origin is a delivery's id above this many bits of row number.
 const ROW_BITS: u32 = 41;
@@ -203,7 +204,7 @@ impl Incoming {
             };
             let rows =
                 interleave_record_batch(&Vec::from_iter(&batches), &Vec::from_iter(rows.into_iter().map(place)))?;
-            self.holder.hold(Piece::hashed(holds, piece.segment.lot, piece.segment.position, vec![rows]))
+            Ok(self.holder.hold(Piece::hashed(holds, piece.segment.lot, piece.segment.position, vec![rows]))?)
         };
         lists.into_iter().map(pick).collect()
     }
@@ -212,7 +213,7 @@ impl Incoming {
     pub fn ties(&self) -> Result<Option<(Vec<Piece>, RecordBatch)>> {
         let Some(first) = self.first_tie else { return Ok(None) };
         let tied = |piece: usize| {
-            let chunks = self.tied.read(piece).collect::<Result<Vec<_>>>()?;
+            let chunks = self.tied.read(piece).collect::<Result<Vec<_>, _>>()?;
             let rows: Vec<usize> = chunks.iter().flatten().map(|row| *row as usize).collect();
             self.pick(piece, Holding::Table, Vec::from_iter((!rows.is_empty()).then_some(rows)))
         };
@@ -258,7 +259,7 @@ impl Incoming {
                 .collect::<Result<Vec<_>>>()?
                 .into_iter()
                 .flatten()
-                .map(|piece| self.holder.hold(piece))
+                .map(|piece| Ok(self.holder.hold(piece)?))
                 .collect::<Result<Vec<_>>>()
         };
         Ok(in_turns(self.pieces.iter().enumerate().collect(), divide)?.concat())

@@ -10,11 +10,12 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tidegate_core::Digest;
+use tidegate_overflow::Buckets;
 
 use super::{Fate, Incoming, Rule, Spot};
 use crate::keys::{Quick, Repeats};
 use crate::piece::{each_loose, hashes};
-use crate::{Buckets, Error, Result, totals};
+use crate::{Error, Result, totals};
 
 /// About what a bid takes in memory, with its entry in a table.
 const BID_BYTES: usize = 200;
@@ -117,7 +118,8 @@ fn bid(
             words.extend(order.chunks(8).map(word));
             words.extend([arrival.cast_unsigned() ^ 1 << 63, spot(*row as usize).0]);
         }
-    })
+    })?;
+    Ok(())
 }
 
 impl Bid {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use crate::buckets::part_of;
-use crate::{Buckets, Claim, Held, Holder, Result};
+use crate::{Buckets, HeldWords, Holder, Reserved, Result};
 
 /// About what an entry takes while its table grows.
 const ENTRY_BYTES: usize = 48;
@@ -24,10 +24,10 @@ pub struct Lookup(Vec<Part>);
 enum Part {
     Table {
         entries: HashMap<u64, u64>,
-        _claim: Claim,
+        _room: Reserved,
     },
     /// Each with its first hash.
-    Blocks(Vec<(u64, Held)>),
+    Blocks(Vec<(u64, HeldWords)>),
 }
 
 impl Entries {
@@ -58,12 +58,12 @@ impl Entries {
                     entries.entry(*hash).and_modify(|least| *least = *value.min(least)).or_insert(*value);
                 }
             }
-            if let Some(_claim) = self.holder.claim(entries.capacity() * 20) {
-                return Ok(Part::Table { entries, _claim });
+            if let Some(_room) = self.holder.reserve(entries.capacity() * 20) {
+                return Ok(Part::Table { entries, _room });
             }
             let mut sorted: Vec<[u64; 2]> = entries.into_iter().map(Into::into).collect();
             sorted.sort_unstable();
-            let block = |block: &[[u64; 2]]| Ok((block[0][0], self.holder.keep(block.as_flattened().to_vec())?));
+            let block = |block: &[[u64; 2]]| Ok((block[0][0], self.holder.hold(block.as_flattened().to_vec())?));
             sorted.chunks(BLOCK_ENTRIES).map(block).collect::<Result<_>>().map(Part::Blocks)
         };
         (0..self.buckets.parts()).into_par_iter().map(part).collect::<Result<_>>().map(Lookup)

@@ -6,7 +6,7 @@ use arrow::buffer::ScalarBuffer;
 use parking_lot::Mutex;
 use tidegate_core::Room;
 
-use crate::{Held, Holder, Result};
+use crate::{HeldWords, Holder, Result};
 
 pub struct Buckets {
     holder: Holder,
@@ -18,7 +18,7 @@ pub struct Buckets {
 
 #[derive(Default)]
 struct Part {
-    chunks: Vec<Held>,
+    chunks: Vec<HeldWords>,
     open: Vec<u64>,
 }
 
@@ -55,18 +55,19 @@ impl Buckets {
             let mut part = part.lock();
             part.open.extend(words);
             if part.open.len() >= self.chunk {
-                let chunk = self.holder.keep(std::mem::take(&mut part.open))?;
+                let chunk = self.holder.hold(std::mem::take(&mut part.open))?;
                 part.chunks.push(chunk);
             }
         }
         Ok(filled)
     }
 
-    /// A part's records, a chunk at a time and in no set order.
+    /// A part's records, a chunk at a time and in no set order. The part is locked meanwhile, so its reader must give
+    /// no work to other threads.
     pub fn read(&self, part: usize) -> impl Iterator<Item = Result<ScalarBuffer<u64>>> {
         let part = self.parts[part].lock();
         (0..=part.chunks.len())
-            .map(move |chunk| part.chunks.get(chunk).map_or_else(|| Ok(part.open.clone().into()), Held::words))
+            .map(move |chunk| part.chunks.get(chunk).map_or_else(|| Ok(part.open.clone().into()), HeldWords::words))
     }
 }
 
