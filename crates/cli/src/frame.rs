@@ -22,8 +22,18 @@ pub fn input(global: &Global, file: &Path) -> Result<Input> {
     if file == Path::new(FRAME) { Ok(frame()) } else { found(global, file).map(Input::File) }
 }
 
+/// The files that a pattern matches, as it would under `source.files`.
+pub fn matching(global: &Global, pattern: &Path) -> Result<Vec<Input>> {
+    let files = tidegate_sources::find(&global.here()?, &pattern.to_string_lossy());
+    match files.map_err(|error| Problem::new(error.to_string()))? {
+        // That says why there is none.
+        none if none.is_empty() => Ok(vec![Input::File(found(global, pattern)?)]),
+        files => Ok(files.into_iter().map(Input::File).collect()),
+    }
+}
+
 /// A file that the user named, under that name.
-pub fn found(global: &Global, file: &Path) -> Result<Found> {
+fn found(global: &Global, file: &Path) -> Result<Found> {
     if file.to_string_lossy().starts_with("s3://") {
         let hint = "copy it here, or name it under `source.files` in an asset".to_owned();
         return Err(Problem::new("this command reads only local files").hint(hint).into());

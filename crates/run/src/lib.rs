@@ -48,7 +48,7 @@ pub use private::{private_among, private_columns, private_in_version, readers_of
 pub use records::{Past, past_run, past_runs};
 pub use review::review;
 pub use runner::{Observer, Runner};
-pub use source::standalone::{check_files, read_file};
+pub use source::standalone::{check_files, read_files};
 pub use step_test::Tested;
 pub use tables::query;
 pub use tidegate_overflow::{Held, Holder};

@@ -100,6 +100,9 @@ fn table(project: &Project, store: &Store, name: &TableName, at: Option<Instant>
         none if none.is_empty() && name.shelf == Shelf::Rejected => {
             tidegate_store::beside(&ledger.columns, crate::gate::FAILED_CHECKS)
         }
+        none if none.is_empty() && !ledger.deliveries.is_empty() => {
+            return Err(crate::Error::wrong(format!("`{}` has no columns, since it has had no rows", name.name)));
+        }
         none if none.is_empty() => {
             return Err(crate::Error::wrong(format!("`{}` is a model or a feature group, not a table", name.name)));
         }

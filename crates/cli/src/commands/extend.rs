@@ -39,7 +39,8 @@ pub fn extend(
     let (zone, runner, source) = (workspace.project.zone, workspace.runner(None, &()), file.display().to_string());
     let holder = Holder::new(&workspace.project.memory);
     let hold = |_: &[_], batches: Vec<_>| Vec::from_iter(batches.into_iter().map(|batch| holder.hold(batch)));
-    let (given, parts) = tidegate_run::read_file(crate::frame::input(global, file)?, zone, &workspace.cancel, hold)?;
+    let inputs = [crate::frame::input(global, file)?];
+    let (given, parts) = tidegate_run::read_files(&inputs, zone, &workspace.cancel, hold)?;
     let rows = parts.into_iter().flatten().collect::<std::result::Result<_, _>>().map_err(tidegate_run::Error::from)?;
     if only == Some(Only::Needs) {
         let needs = match addition {

@@ -59,30 +59,28 @@ pub fn init(global: &Global, dir: Option<&Path>, example: Option<&str>) -> Resul
 }
 
 pub fn add(global: &Global, env: &Env, file: &Path, name: Option<&str>) -> Result {
-    let (project, found) = (global.project(Needs::Assets, env)?, crate::frame::found(global, file)?);
-    let stem = file.file_name().and_then(|name| name.to_str()?.split('.').next());
-    let name = Column::name_for(name.or(stem).unwrap_or_default());
+    let (project, inputs) = (global.project(Needs::Assets, env)?, crate::frame::matching(global, file)?);
+    // The folder is resolved and the file is not, so that a link stays a link.
+    let typed = global.path(file);
+    let folder = typed.ancestors().skip(1).find(|folder| folder.join(".").is_dir()).unwrap_or(Path::new(""));
+    let below = typed.strip_prefix(folder).unwrap_or(&typed);
+    let path = dunce::canonicalize(folder.join(".")).map_or(typed.clone(), |folder| folder.join(below));
+    let pattern = path.strip_prefix(&project.root).unwrap_or(&path).to_string_lossy();
+    // `orders/*.csv` is named after its folder.
+    let stem = |step: &std::ffi::OsStr| Some(Column::name_for(step.to_str()?.split(['.', '*', '?', '{']).next()?));
+    let own = path.iter().rev().filter_map(stem).find(|stem| !stem.is_empty());
+    let name = name.map(Column::name_for).or(own).unwrap_or_default();
     if name.is_empty() || name.starts_with('_') || project.assets.contains_key(&name) {
         let problem =
             if project.assets.contains_key(&name) { "is already an asset" } else { "cannot be an asset's name" };
         return Err(Problem::new(format!("`{name}` {problem}")).hint("choose another with `--name`".to_owned()).into());
     }
-    // The folder is resolved and the file is not, so that a link stays a link.
-    let path = found
-        .path
-        .parent()
-        .map(|folder| folder.join("."))
-        .and_then(|folder| dunce::canonicalize(folder).ok())
-        .zip(file.file_name())
-        .map_or(found.path.clone(), |(folder, name)| folder.join(name));
-    let pattern = path.strip_prefix(&project.root).unwrap_or(&path).to_string_lossy();
     let draft = |columns: &[Column], batches: Vec<_>| {
         let mut draft = Draft::new(columns);
         batches.iter().for_each(|batch| draft.add(batch));
         draft
     };
-    let (columns, parts) =
-        tidegate_run::read_file(tidegate_sources::Input::File(found), project.zone, &Cancel::default(), draft)?;
+    let (columns, parts) = tidegate_run::read_files(&inputs, project.zone, &Cancel::default(), draft)?;
     let mut whole = Draft::new(&columns);
     parts.into_iter().for_each(|part| whole.merge(part));
     let (asset, yaml) = (format!("assets/{name}.yaml"), whole.yaml(&pattern));

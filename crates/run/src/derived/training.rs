@@ -112,7 +112,13 @@ impl Runner<'_> {
                 .into());
         }
         rows.retain(|batch| batch.rows() > 0);
-        let spine = Spine { columns, rows: &rows, time: need_time(columns, time, "time", source)? };
+        let time = crate::job::need(columns, time, "time", source)?;
+        if !time.kind.is_time() {
+            return Err(Problem::new(format!("`{}` of `{source}` is {}, and not a time", time.name, time.kind))
+                .hint("write each of its values like 2026-03-01 or 2026-03-01T10:30:00".to_owned())
+                .into());
+        }
+        let spine = Spine { columns, rows: &rows, time };
         let (bindings, basis) = (self.bindings(), Basis::default());
         let job = &self.job(&asset, &bindings, &basis, &[], 0);
         Ok(assemble(job, set, Layout::new(job, set, columns)?, spine)?.into_batches())

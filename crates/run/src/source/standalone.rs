@@ -64,25 +64,26 @@ pub fn check_files(runner: &Runner, asset: &Asset, inputs: Vec<Input>) -> Result
     })
 }
 
-/// Folds a file's rows, from many threads, into something made for its columns. Parts come back in the file's order.
-pub fn read_file<T: Send>(
-    input: Input,
+/// Folds the files' rows, from many threads, into something made for their columns. Parts come back in order.
+pub fn read_files<T: Send>(
+    inputs: &[Input],
     zone: Zone,
     cancel: &Cancel,
     fold: impl Fn(&[Column], Vec<RecordBatch>) -> T + Sync,
 ) -> Result<(Vec<Column>, Vec<T>)> {
-    let (name, inputs, reading) = (input.name().to_owned(), [input], settings::Reading::default());
-    let mut load = Load::plan(&inputs, &reading, &Learned::default(), zone, false, &Memory::default())?;
+    let reading = settings::Reading::default();
+    let mut load = Load::plan(inputs, &reading, &Learned::default(), zone, false, &Memory::default())?;
     loop {
         let (columns, parts) = (load.columns(), parking_lot::Mutex::new(std::collections::BTreeMap::new()));
         let sink = |part: tidegate_sources::Part| {
             let folded = fold(&columns, part.batches);
-            parts.lock().insert(part.position, folded);
+            parts.lock().insert((part.input, part.position), folded);
             true
         };
         let Pass::Done(delivered) = load.read(cancel, &sink)? else { continue };
-        return match delivered.iter().flat_map(|delivered| &delivered.faults).next() {
-            Some(fault) => {
+        let mut each = inputs.iter().zip(&delivered);
+        return match each.find_map(|(input, delivered)| Some((input.name(), delivered.faults.first()?))) {
+            Some((name, fault)) => {
                 let about: BTreeSet<String> = fault
                     .place
                     .iter()

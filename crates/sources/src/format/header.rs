@@ -121,6 +121,25 @@ pub fn names(
     Ok(names)
 }
 
+/// Whether records of one cell each are a table with spaces between its columns. Names and addresses have spaces too,
+/// so every row must have a word for each heading, and numbers or dates that stand apart.
+pub fn is_spaced(records: &[Record]) -> bool {
+    let [header, rows @ ..] = records else { return false };
+    let width = header.filled().flat_map(str::split_whitespace).count();
+    let is_row = |row: &Record| {
+        let [cell] = row.cells.as_slice() else { return false };
+        let values = cell.split_whitespace().filter(|word| is_value(word)).count();
+        cell.split_whitespace().count() == width && !is_value(cell) && values > usize::from(!cell.contains("  "))
+    };
+    header.cells.len() == 1 && width > 1 && !rows.is_empty() && rows.iter().all(is_row)
+}
+
+pub fn spaced() -> Flaw {
+    Flaw::new("has spaces between its columns").hint(
+        "save it as CSV, or set `delimiter` under `source`: \" \" if it is always one space, or \",\" to keep lines whole",
+    )
+}
+
 pub fn unnamed() -> Flaw {
     Flaw::new("has a value in a column without a heading").hint(format!("give the column a heading, or {SKIP}"))
 }

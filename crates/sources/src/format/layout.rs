@@ -66,6 +66,10 @@ pub fn read(text: &mut Text, tabs: bool, settings: &Settings) -> Result<Layout, 
             .hint("set `delimiter` under `source`")
             .into());
     }
+    let is_new = top.score.1 == 0;
+    if delimiter.is_none() && is_new && header::is_spaced(&top.records[top.header.0..]) {
+        return Err(header::spaced().at(place).into());
+    }
     let names = header::names(&top.records, top.header, settings)?;
     let len = head.len();
     text.skip(len);
