@@ -126,10 +126,11 @@ impl Workspace {
         Ok(Self { fixed_time: tidegate_run::instance::fixed_time(&self.project, &self.store, false)?, ..self })
     }
 
-    /// Nothing for the first instance, and else ` --instance NAME`.
+    /// ` --instance NAME`, unless a command would not need it.
     pub fn flag(&self) -> String {
         let name = &self.project.instance.name;
-        if self.project.instances.get_index_of(name) == Some(0) { String::new() } else { format!(" --instance {name}") }
+        let is_default = self.project.instances.get_index_of(name) == Some(0) && !self.project.store.is_remote();
+        if is_default { String::new() } else { format!(" --instance {name}") }
     }
 
     pub fn runner<'a>(&'a self, as_of: Option<Instant>, observer: &'a dyn Observer) -> Runner<'a> {

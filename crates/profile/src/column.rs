@@ -178,6 +178,11 @@ impl Numbers {
 }
 
 impl Form {
+    /// Whether every value is digits alone.
+    pub fn is_number(&self) -> bool {
+        self.traits == [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
+    }
+
     fn of(counts: &[(&str, u64)]) -> Option<Self> {
         let (mut traits, mut punctuation, mut length) = ([0; TRAITS.len()], 0, 0);
         for (text, count) in counts {

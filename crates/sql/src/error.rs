@@ -34,6 +34,10 @@ pub fn explain_borrowed(error: &DataFusionError) -> Error {
             }
             other => Problem::new(other.to_string()),
         },
+        DataFusionError::NotImplemented(message) if message.contains("subquery: <subquery>") => Problem::new(
+            "`exists` and `in (select …)` can be used only in `where` and `having`",
+        )
+        .hint("for a column, compare a count: `(select count(*) from … where …) > 0`, or use a `left join`".to_owned()),
         DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => Problem::new(plain(message)),
         DataFusionError::SQL(cause, _) => Problem::new(cause.to_string()),
         DataFusionError::ArrowError(cause, _) => return computing(cause),

@@ -12,6 +12,7 @@ mod formula;
 mod leaders;
 mod lineage;
 mod memory;
+mod parsed;
 mod plan;
 mod portable;
 mod reach;

@@ -56,6 +56,9 @@ impl Session {
         let registered = (aggregate::functions(memory)
             .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
         .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
+        .and_then(|()| {
+            crate::parsed::functions(&state).into_iter().try_for_each(|ours| state.register_udf(ours).map(drop))
+        })
         .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)))
         .and_then(|()| state.register_function_rewrite(Arc::new(Local(timestamp(zone)))));
         registered.expect("a session accepts functions");

@@ -61,7 +61,13 @@ pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
 
 pub fn verify(global: &Global, env: &Env) -> Result {
     let (project, mut verified) = (global.project(Needs::Settings, env)?, Verified::default());
-    let names = chosen(global, &project)?;
+    let (mut names, stored) = (chosen(global, &project)?, Workspace::look(project.clone())?.store.instances()?);
+    names.retain(|name| stored.contains(name));
+    if names.is_empty() {
+        let what = if stored.is_empty() { "the store".to_owned() } else { format!("`{}`", project.instance.name) };
+        let hint = "if it should have some, check `store` in tidegate.yaml".to_owned();
+        return Err(Problem::new(format!("there is nothing to verify: {what} has no records")).hint(hint).into());
+    }
     for name in &names {
         // The lease keeps a run's new files and entries from looking like damage.
         let Verified { entries, files, problems } = upkeep::verify(&leased(&project, name, "verify")?.store)?;

@@ -6,7 +6,7 @@ use super::Verdict;
 use super::evidence::{Evidence, Symptom, z_of_shares};
 use super::history::History;
 use super::usual::{Floors, KNOWN};
-use crate::column::{Form, TRAITS};
+use crate::column::{ColumnProfile, Form, TRAITS};
 
 /// For a trait that all values have had, or none.
 const BROKEN_RULE: Floors = Floors { notice: 0.03, subtle: 0.1, gross: 0.1 };
@@ -43,6 +43,10 @@ pub(super) fn examine(column: &History, evidence: &mut Evidence) {
         });
     };
     mean("punctuation marks", &|form| form.punctuation, &|change, usual| change.abs() >= (usual / 6.0).max(0.8));
+    // Numbers of one width, such as postcodes, need only lose a little: a spreadsheet takes their leading zeros.
+    let width = |past: &&ColumnProfile| past.form.as_ref().filter(|form| form.is_number()).map(|form| form.length);
+    let first = column.past.first().and_then(width).filter(|first| first.fract() == 0.0);
+    let is_code = first.is_some() && column.past.iter().all(|past| width(past) == first);
     // Longer text is no fault: `order-999` is followed by `order-1000`.
-    mean("bytes", &|form| form.length, &|change, usual| -change >= (0.4 * usual).max(1.0));
+    mean("bytes", &|form| form.length, &|change, usual| -change >= if is_code { 0.1 } else { (0.4 * usual).max(1.0) });
 }
