@@ -89,7 +89,7 @@ impl Loader<'_> {
     }
 
     fn with_runner<T>(&self, project: &Project, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
-        let (engine, python, cancel) = (&*self.host.engine(&project), self.python, self.cancel.clone());
+        let (engine, python, cancel) = (&*self.host.engine(project), self.python, self.cancel.clone());
         work(&Runner { project, store, engine, python, observer: &(), cancel, as_of: store.now() })
     }
 }

@@ -172,7 +172,7 @@ impl<'a> Alerts<'a> {
     }
 
     fn store(&self) -> tidegate_store::Result<Store> {
-        Store::open(tidegate_run::storage(&self.project), &self.project.instance.name, self.clock.clone())
+        Store::open(tidegate_run::storage(self.project), &self.project.instance.name, self.clock.clone())
     }
 
     fn peek(&self) -> io::Result<Incidents> {
