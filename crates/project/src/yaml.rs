@@ -50,13 +50,13 @@ pub(crate) struct Fields<'a> {
     entries: &'a [(Located<String>, Node)],
 }
 
-/// A project's file as text, honouring a byte order mark.
+/// A project's file as text, honouring a byte order mark, and with `\n` for every end of line.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
     decoding.utf8_passthru(true).strip_bom(true);
     match std::fs::read(path).and_then(|bytes| decoding.build(bytes.as_slice()).read_to_string(&mut text)) {
-        Ok(_) => Ok(text),
+        Ok(_) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) => Err(Problem::new(format!("cannot read the file: {error}"))),
     }
 }
