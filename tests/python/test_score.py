@@ -53,9 +53,8 @@ def test_doing_what_a_miss_says_earns_it(project: Project):
             assert words in before[name]["to_earn"] and tests[name]["points"] > before[name]["points"]
 
     orders(project, "amount: { min: 1 }, card: { pii: true }", "drift: off")
-    project.write(
-        "assets/fraud.yaml", MODEL + "checks: [auc >= 0.5, log_loss < 100, { expect: auc >= 0.6, severity: notice }]"
-    )
+    empty = "auc >= 0.5, log_loss < 100, precision >= 0.01, average_precision > 0.01, recall > 0.9"
+    project.write("assets/fraud.yaml", MODEL + f"checks: [{empty}, {{ expect: auc >= 0.6, severity: notice }}]")
     idle = "\n- run: echo 'soon; tidegate features verify'\n- run: tidegate features verify --help"
     project.write(CI, "- name: tidegate run\n  run: tidegate run orders # && tidegate features verify" + idle)
     gains(data_4="as `pii`")

@@ -1,5 +1,7 @@
 //! The 28 tests, and for each what counts as evidence of it.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use tidegate_core::words::{counted, quoted};
 use tidegate_project::{Asset, Check, Drift, Kind, NewColumns, Test as Rule};
@@ -109,28 +111,45 @@ fn reproduced(evidence: &Evidence) -> Found {
 }
 
 fn integration(evidence: &Evidence) -> Found {
-    evidence.of_each_model(|asset, _| all([evidence.automation.runs(&["run"], Some(&asset.name)), has_bar(asset)]))
+    evidence.of_each_model(|asset, _| {
+        all([evidence.automation.runs(&["run"], Some(&asset.name)), has_bar(evidence, asset)])
+    })
 }
 
 fn validated(evidence: &Evidence) -> Found {
-    evidence.of_each_model(|asset, _| has_bar(asset))
+    evidence.of_each_model(|asset, _| has_bar(evidence, asset))
 }
 
-/// A check that a model which has learned nothing would fail, as far as that can be told without the data.
-fn has_bar(model: &Asset) -> Found {
+/// What a model that has learned nothing would get on the same test rows, as far as the latest metrics show it.
+fn by_chance(metric: &str, metrics: &BTreeMap<String, f64>) -> Option<f64> {
+    let get = |name: &str| metrics.get(name).copied();
+    let positives = || Some(get("precision")? * get("positive_share")? / get("recall")?);
+    let chance = match metric {
+        "auc" => 0.5,
+        "r2" => 0.0,
+        "precision" | "average_precision" => positives()?,
+        "log_loss" => positives().map(|share| -share * share.ln() - (1.0 - share) * (1.0 - share).ln())?,
+        // The error of always predicting the mean; for `mae`, roughly.
+        "rmse" | "mae" => get(metric)? / (1.0 - get("r2")?).sqrt(),
+        // Calling every row positive has a perfect `recall`.
+        _ => return None,
+    };
+    Some(chance).filter(|chance| chance.is_finite())
+}
+
+/// A check that a model which has learned nothing would fail.
+fn has_bar(evidence: &Evidence, model: &Asset) -> Found {
     let is_bar = |check: &&Check| {
         let Rule::Measure { observed, expected, .. } = &check.test else { return false };
-        let bound = expected.split_whitespace().find_map(|word| word.parse::<f64>().ok());
-        let is_floor = expected.starts_with(['>', 'b']);
-        match observed.to_lowercase().as_str() {
-            "auc" => is_floor && bound.is_none_or(|bound| bound > 0.5),
-            "average_precision" | "precision" | "recall" | "r2" => is_floor && bound.is_none_or(|bound| bound > 0.0),
-            "log_loss" => {
-                expected.starts_with('b')
-                    || expected.starts_with('<') && bound.is_none_or(|bound| bound < std::f64::consts::LN_2)
-            }
-            "rmse" | "mae" => expected.starts_with(['<', 'b']),
-            _ => false,
+        let number = |word: &str| match word.strip_prefix('$') {
+            Some(name) => evidence.project.vars.get(name)?.value.to_string().parse::<f64>().ok(),
+            None => word.parse().ok(),
+        };
+        let (metric, bounds) = (observed.to_lowercase(), expected.split_whitespace().filter_map(number).collect_vec());
+        let Some(chance) = by_chance(&metric, &evidence.store.head(&model.name).metrics) else { return false };
+        match ["log_loss", "rmse", "mae"].contains(&metric.as_str()) {
+            true => expected.starts_with(['<', 'b']) && bounds.last().is_some_and(|most| *most < chance),
+            false => expected.starts_with(['>', 'b']) && bounds.first().is_some_and(|least| *least > chance),
         }
     };
     let found = stopping(model).find(is_bar).map(|check| format!("`{}` must pass `{}`", model.name, check.name));
