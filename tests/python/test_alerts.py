@@ -250,6 +250,18 @@ def test_a_killed_run_is_told_by_the_time_that_the_next_one_starts(project: Proj
     assert events(project) == ["failed", "recovered"]
 
 
+def test_a_run_that_is_killed_before_it_publishes_is_in_the_records(project: Project):
+    with_slow_step(project)
+    run = project.start("run")
+    until(project.path("started").exists)
+    run.kill()
+    run.communicate()
+    project.path("hold").unlink()
+    project.tidegate("run")
+    assert project.rows("select run, status from meta.runs order by run") == [(1, "failed"), (2, "passed")]
+    assert project.rows("select asset, error from meta.builds where run = 1") == [("slow", "interrupted")]
+
+
 def test_a_backfill_of_other_partitions_is_no_recovery(project: Project):
     project.write("tidegate.yaml", f"name: shop\nalerts: {PAGE}")
     header = "/*---\npartition: { by: day, every: day, start: 2026-03-01 }\nchecks: [day <> '2026-03-02']\n---*/"

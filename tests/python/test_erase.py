@@ -180,3 +180,28 @@ def test_neither_a_new_name_nor_a_reference_to_a_step_lets_them_stay(project):
     project.tidegate("run")
     assert project.rows("select text from remarks") == [("fine",)]
     assert holders(project) == set()
+
+
+def test_rows_that_refer_to_their_later_rows_stay_out_too(project):
+    def source(name, more=""):
+        project.write(f"assets/{name}.yaml", f"source: {{files: {name}/*.csv}}\n{more}")
+
+    source("customers")
+    source("orders", "columns: {customer: {references: customers.id}}")
+    source("lines", "columns: {of: {references: orders.id}}")
+    project.write("customers/1.csv", "id\n1\n2")
+    project.write("orders/1.csv", "id,customer\n10,1\n20,2")
+    project.write("lines/1.csv", "of,note\n10,old\n20,old")
+    project.tidegate("run")
+    project.tidegate("erase", "customers.id", "1", "--yes")
+    project.write("orders/2.csv", "id,customer\n11,1\n12,1\n21,2")
+    project.tidegate("run")
+    project.write("lines/2.csv", f"of,note\n11,{PERSON}\n21,new")
+    project.tidegate("run")
+    assert holders(project) == set()
+
+    # An order that turns out to be someone else's takes its lines again.
+    project.write("orders/3.csv", "id,customer\n12,2")
+    project.write("lines/3.csv", "of,note\n12,new")
+    project.tidegate("run")
+    assert project.rows("select of from lines order by of") == [(12,), (20,), (21,)]

@@ -5,7 +5,7 @@ import os
 from datetime import timedelta
 
 import pytest
-from serving import AS_OF, CARD, LATER, ORDERS, START, Server, eventually, load, orders, shop
+from serving import AS_OF, CARD, LATER, ORDERS, START, Server, deliver, eventually, load, orders, shop
 
 TRAINING = """
 training_set:
@@ -155,6 +155,102 @@ def test_a_champion_keeps_its_own_definitions_when_its_successor_is_stopped(trai
         assert server.predict([ROW])["predictions"] == before
 
 
+SALES = "/*---\nkey: id\n---*/\nselect id, card, ts, amount from orders"
+IN_PAISE = SALES.replace("amount", "amount * 100 as amount")
+LOSES = MODEL.replace("'true'", "'false'")
+
+
+def under_a_step(project, sql):
+    project.write("assets/sales.sql", sql)
+    project.write("assets/card.yaml", CARD.replace("from: orders", "from: sales").replace("last_shop: shop, ", ""))
+
+
+def served_last(project, server):
+    [id] = server.predict([ROW])["ids"]
+    return float(project.rows(f"select inputs['last'] from meta.predictions where id = '{id}'")[0][0])
+
+
+def order_of_c1(number, amount):
+    return next(orders(1, number, START + timedelta(days=1, seconds=number))) | {"card": "c1", "amount": amount}
+
+
+@pytest.mark.parametrize(("successor", "status"), [(LOSES, 0), (MODEL + "\nchecks: [auc > 0.999]", 1)])
+def test_a_champion_keeps_its_own_steps_until_a_successor_takes_over(trained, successor, status):
+    under_a_step(trained, SALES)
+    trained.write("assets/fraud.yaml", MODEL.replace(", n,", ","))
+    run(trained)
+    with Server(trained) as server:
+        assert server.push([order_of_c1(1000, 7.0)])[0] == 200
+        eventually(lambda: served_last(trained, server) == 7)
+        before = server.predict([ROW])["predictions"]
+        with load(lambda: server.post("/predict/fraud", {"rows": [ROW]}), clients=1) as outcomes:
+            under_a_step(trained, IN_PAISE)
+            trained.write("assets/fraud.yaml", successor)
+            assert "served by the earlier steps" in run(trained, status)["fraud"]["notices"][-1]
+            eventually(lambda: server.values(["card:last"], card=["c1"]) == [[700]])
+        assert all(status == 200 and reply["predictions"] == before for status, reply in outcomes), outcomes[-1]
+        assert server.push([order_of_c1(1001, 8.0)])[0] == 200
+        assert served_last(trained, server) == 8
+    deliver(trained, "2.csv", [order_of_c1(1002, 9.0)])
+    run(trained, status)
+    with Server(trained) as server:
+        assert served_last(trained, server) == 9
+        trained.write("assets/fraud.yaml", MODEL)
+        run(trained)
+        eventually(lambda: served_last(trained, server) == 900)
+        trained.tidegate("model", "rollback", "fraud")
+        eventually(lambda: served_last(trained, server) == 9)
+
+
+def test_an_edit_that_leaves_the_past_as_it_was_reaches_the_champion(trained):
+    under_a_step(trained, SALES)
+    trained.write("assets/fraud.yaml", MODEL.replace(", n,", ","))
+    run(trained)
+    under_a_step(trained, SALES.replace("amount", "case when id < 1000 then amount else amount / 100 end as amount"))
+    trained.write("assets/fraud.yaml", LOSES)
+    deliver(trained, "2.csv", [order_of_c1(1000, 700.0)])
+    run(trained)
+    with Server(trained) as server:
+        assert served_last(trained, server) == 7
+
+
+def test_a_champion_whose_earlier_steps_cannot_go_on_fails_the_run_until_someone_decides(trained):
+    joined = " join (select distinct shop from orders) shops using (shop)"
+    under_a_step(trained, SALES + joined)
+    trained.write("assets/fraud.yaml", MODEL.replace(", n,", ","))
+    run(trained)
+    with Server(trained) as server:
+        before = served_last(trained, server)
+        under_a_step(trained, IN_PAISE + joined)
+        trained.write("assets/fraud.yaml", LOSES)
+        assert "served from version 1, with no new rows" in run(trained, status=3)["fraud"]["error"]
+        assert served_last(trained, server) == before
+        trained.tidegate("accept", "card", "--reason", "it was trained on the wrong unit")
+        run(trained)
+        eventually(lambda: served_last(trained, server) == before * 100)
+
+
+def test_a_champion_outlives_the_step_under_its_group(trained):
+    under_a_step(trained, SALES)
+    trained.write("assets/fraud.yaml", MODEL.replace(", n,", ","))
+    run(trained)
+    trained.path("assets/sales.sql").unlink()
+    trained.write("assets/card.yaml", CARD)
+    trained.write("assets/fraud.yaml", LOSES)
+    deliver(trained, "2.csv", [order_of_c1(1000, 7.0)])
+    run(trained)
+    with Server(trained) as server:
+        assert served_last(trained, server) == 7
+
+
+def test_nothing_else_may_take_a_models_name(trained):
+    trained.path("assets/fraud.yaml").unlink()
+    trained.write("assets/fraud.sql", "select 1 as n")
+    trained.tidegate("run", status=2)
+    assert b"`fraud` is the name of a model" in trained.printed[-1]
+    assert b"fraud@1" in trained.tidegate("model", "list")
+
+
 def test_a_logged_prediction_is_explained_until_gc_takes_it(trained):
     with Server(trained) as server:
         reply = server.predict([ROW | {"amount": 20.0}, ROW])
@@ -206,3 +302,21 @@ def test_a_run_notices_an_input_in_the_wrong_unit_and_nothing_else(trained):
     [notice] = run(trained)["fraud"]["notices"]
     assert notice.startswith("`amount` is not as in training") and "100" in notice
     assert notice.encode() in trained.tidegate("model", "show", "fraud")
+
+
+def test_skew_is_alerted_once_by_a_server_or_a_run_and_so_is_its_end(trained):
+    def alerts():
+        return [json.loads(line) for line in trained.path("paged").read_text().split("\n")[:-1]]
+
+    trained.write("tidegate.yaml", "name: shop\nvars: {scale: 2}\nalerts: {command: [sh, -c, 'cat >> paged']}")
+    trained.path("paged").touch()
+    usual = trained.query("select * from training").select(INPUTS.strip("[]").split(", ")).to_pylist() * 4
+    with Server(trained) as server:
+        server.predict([row | {"amount": row["amount"] * 100} for row in usual])
+    with Server(trained) as server:
+        [alert] = eventually(alerts)
+        assert alert["event"] == "skewed" and alert["problems"][0].startswith("`amount` is not as in training")
+        run(trained)
+        server.predict(usual)
+    run(trained)
+    assert [alert["event"] for alert in alerts()] == ["skewed", "recovered"]

@@ -176,3 +176,31 @@ def test_a_decimal_keeps_every_digit_that_was_sent(project):
     project.tidegate("run")
     stored = project.rows("select price, note from orders where id > 1 order by id")
     assert stored == [(Decimal(price), note) for price in prices]
+
+
+def test_a_run_as_of_the_future_leaves_lookups_in_the_present(project):
+    shop(project)
+    recent = datetime.now(timezone.utc) - timedelta(minutes=5)
+    deliver(project, "2.csv", [NEW | {"ts": recent.isoformat()}])
+    for _ in ["before the online store is filled", "and after"]:
+        project.tidegate("run", "--as-of", "2999-01-01")
+        assert json.loads(project.tidegate("features", "get", "card", "card=new", "--json"))[0]["n"] == 1
+    project.tidegate("features", "verify")
+
+
+def test_lookups_need_no_variable_of_an_alert(project):
+    shop(project)
+    project.tidegate("run")
+    project.write("tidegate.yaml", 'name: shop\nalerts: {webhook: "${ALERT_URL}"}')
+    project.tidegate("features", "get", "card", "card=c1")
+    project.tidegate("run", status=2)
+
+
+def test_pushed_text_is_read_as_a_quoted_cell_of_the_sources_files(project):
+    project.write("data/1.csv", 'id,n,note\n1,NA,""\n2,1,NA\n3,1," a "')
+    project.write("assets/orders.yaml", "source: {files: data/*.csv}\nkey: id\nupsert: {}")
+    project.tidegate("run")
+    with Server(project) as server:
+        assert server.push([{"id": id, "n": 1, "note": note} for id, note in enumerate(["", "NA", " a "], 4)])[0] == 200
+    project.tidegate("run")
+    assert project.rows("select note from orders order by id") == [(None,), (None,), (" a ",)] * 2

@@ -109,11 +109,12 @@ impl<'a> Scheduler<'a> {
         if std::mem::replace(&mut self.files, files) == self.files && !is_unsure && !in_any_case {
             return;
         }
-        let project = self.global.project(Needs::Assets, self.env).and_then(|project| {
-            let (now, was) = (&project.instance.name, &self.project.instance.name);
-            let moved = || format!("the first instance is now `{now}` and not `{was}`; start the scheduler again");
-            if now == was { Ok(project) } else { Err(Problem::new(moved()).into()) }
-        });
+        let project =
+            self.global.project(Needs::Assets, self.env).and_then(crate::watch::with_alerts).and_then(|project| {
+                let (now, was) = (&project.instance.name, &self.project.instance.name);
+                let moved = || format!("the first instance is now `{now}` and not `{was}`; start the scheduler again");
+                if now == was { Ok(project) } else { Err(Problem::new(moved()).into()) }
+            });
         self.loads = project.is_ok();
         let plan = project.and_then(|project| {
             self.project = project;

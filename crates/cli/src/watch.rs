@@ -70,6 +70,7 @@ pub fn watched(
         kept(alerts.follow(&workspace.store));
         if workspace.cancel.check().is_ok() {
             kept(alerts.finished(&workspace.project, &asked, run));
+            kept(alerts.judge_skew(&workspace.project, &workspace.store));
         }
     });
     let exit = outcome.as_ref().map_or_else(Failure::exit, |exit| *exit);
@@ -90,7 +91,13 @@ pub fn watched(
 }
 
 pub fn with_schedules(project: Project) -> Result<Project> {
+    let project = with_alerts(project)?;
     project.schedules().map_err(|problems| Failure::from(problems).under(&project.root))?;
+    Ok(project)
+}
+
+pub fn with_alerts(project: Project) -> Result<Project> {
+    project.check_alerts().map_err(|problem| Failure::from(problem).under(&project.root))?;
     Ok(project)
 }
 

@@ -19,6 +19,8 @@ pub struct Destination {
     pub timeout: Duration,
     /// Its place in the list, from 1.
     place: usize,
+    /// A variable of its own that is not set, which matters only to commands that send alerts.
+    unset: Option<Problem>,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,10 @@ impl Destination {
 
     fn each(list: Option<&Node>, env: &Env) -> impl Iterator<Item = Result<Self>> {
         let items = list.into_iter().flat_map(Node::items);
-        items.enumerate().map(|(index, node)| Self::read(&node.in_use(env)?, index + 1))
+        items.enumerate().map(|(index, node)| {
+            let read = Self::read(&node.in_use(&env.lenient())?, index + 1)?;
+            Ok(Self { unset: node.in_use(env).err(), ..read })
+        })
     }
 
     fn read(node: &Node, place: usize) -> Result<Self> {
@@ -63,7 +68,12 @@ impl Destination {
             length if length > Duration(0) && length <= Duration::seconds(300) => Ok(length),
             _ => Err(node.expected("a duration above 0s, up to 5m")),
         };
-        Ok(Self { channel, timeout: fields.read("timeout", timeout)?.unwrap_or(Duration::seconds(usual)), place })
+        Ok(Self {
+            channel,
+            timeout: fields.read("timeout", timeout)?.unwrap_or(Duration::seconds(usual)),
+            place,
+            unset: None,
+        })
     }
 
     /// Knows it again after the list is reordered or a secret is rotated.
@@ -97,6 +107,12 @@ impl fmt::Debug for Destination {
 }
 
 impl Project {
+    /// Fails unless every destination's variables are set.
+    pub fn check_alerts(&self) -> Result<()> {
+        let unset = self.alerts.iter().find_map(|to| to.unset.clone());
+        unset.map_or(Ok(()), |problem| Err(problem.in_file(PROJECT_FILE)))
+    }
+
     /// Of a project that does not load, what is needed to say so: its name, the instance, and such destinations as
     /// can still be read.
     pub fn remains(root: &Path, choices: &Choices, env: &Env) -> Self {

@@ -13,7 +13,7 @@ use tidegate_core::{Calendar, Column, Instant, Type, Zone, conform, schema_of};
 use tidegate_store::upsert::with_origin;
 use tidegate_store::{Build, Holding, Lot, ORIGIN, Piece, REASON, Stage, beside, select};
 
-use crate::erase::{ERASED, Marked};
+use crate::erase::{ERASED, KeptOut, Marked};
 use crate::gate::{Inspector, Tally};
 use crate::job::Job;
 use crate::{Error, Result};
@@ -40,6 +40,7 @@ pub(crate) struct Intake<'a> {
     pub partitions: Option<(String, Calendar)>,
     pub keep: Keep<'a>,
     pub erased: Marked,
+    pub kept_out: KeptOut,
     pub gathered: Mutex<Gathered>,
 }
 
@@ -60,7 +61,8 @@ impl<'a> Intake<'a> {
     ) -> Result<Self> {
         let erased = job.asset.reads_outside().then(|| Marked::load(job.project, job.store, &job.asset.name));
         let erased = erased.transpose()?.unwrap_or_default();
-        Ok(Self { job, inspector, drops, partitions: None, keep, erased, gathered: Mutex::default() })
+        let kept_out = KeptOut::new(job, &erased)?;
+        Ok(Self { job, inspector, drops, partitions: None, keep, erased, kept_out, gathered: Mutex::default() })
     }
 
     /// Takes neighbouring rows, which have the table's columns and then perhaps their origin.
@@ -84,6 +86,7 @@ impl<'a> Intake<'a> {
         let (mut kept, mut dropped, mut rejected) = (Vec::new(), Vec::new(), Vec::new());
         for batch in batches {
             tally.rows_in += batch.num_rows() as u64;
+            self.kept_out.note(&self.erased, &batch)?;
             let batch = match self.erased.without(&batch)? {
                 Some(rest) => {
                     let gone = (batch.num_rows() - rest.num_rows()) as u64;

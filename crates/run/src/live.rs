@@ -9,11 +9,11 @@ use std::io::{Read, Write};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Duration, Instant};
+use tidegate_core::{Cancelled, Duration, Instant};
 use tidegate_project::Asset;
-use tidegate_store::{Build, Status, Store};
+use tidegate_store::{Build, Record, Run, RunStatus, Status, Store};
 
-use crate::Observer;
+use crate::{Observer, Result, Runner};
 
 const FILE: &str = "live/progress.jsonl";
 
@@ -26,6 +26,7 @@ pub struct Going {
     pub run: u64,
     pub command: String,
     pub started: Instant,
+    as_of: Instant,
     /// Upstream first.
     pub assets: IndexMap<String, Progress>,
 }
@@ -43,8 +44,35 @@ pub struct Progress {
 
 /// The run that is building something in this store now, if there is one.
 pub fn going(store: &Store) -> Option<Going> {
-    let (mut file, mut text) = (File::open(store.local(FILE)).ok()?, String::new());
-    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then_some(())?;
+    let file = File::open(store.local(FILE)).ok()?;
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| read(file))?
+}
+
+/// Gives the last run its record, if it was killed before it had written any. The caller holds the lease.
+pub(crate) fn record_killed(store: &Store) -> Result<()> {
+    let left = File::open(store.local(FILE)).ok().and_then(read).filter(|left| left.run == store.runs() + 1);
+    let Some(Going { run, command, started, as_of, assets }) = left else { return Ok(()) };
+    let cut_short = |(name, Progress { started, .. }): (String, Progress)| {
+        let error = Some(Cancelled::Interrupted.to_string());
+        started.map(|_| Build { name, status: Status::Failed, attempts: 1, started, error, ..Build::default() })
+    };
+    Ok(store.record(Record::Run(Run {
+        run,
+        instance: store.instance().to_owned(),
+        status: RunStatus::Failed,
+        command,
+        started,
+        as_of,
+        seconds: 0.0,
+        peak_memory: None,
+        git_commit: None,
+        git_dirty: None,
+        assets: assets.into_iter().filter(|(_, progress)| progress.status.is_none()).filter_map(cut_short).collect(),
+    }))?)
+}
+
+fn read(mut file: File) -> Option<Going> {
+    let mut text = String::new();
     file.read_to_string(&mut text).ok()?;
     let mut lines = text.lines();
     let mut going: Going = serde_json::from_str(lines.next()?).ok()?;
@@ -67,9 +95,10 @@ struct State {
 }
 
 impl<'a> Live<'a> {
-    pub fn new(store: &'a Store, next: &'a dyn Observer, command: &str, started: Instant, assets: &[&Asset]) -> Self {
+    pub fn new(runner: &Runner<'a>, command: &str, started: Instant, assets: &[&Asset]) -> Self {
+        let Runner { store, observer: next, as_of, .. } = *runner;
         let assets = assets.iter().map(|asset| (asset.name.clone(), Progress::default())).collect();
-        let going = Going { run: store.runs() + 1, command: command.to_owned(), started, assets };
+        let going = Going { run: store.runs() + 1, command: command.to_owned(), started, as_of, assets };
         Self { store, next, state: Mutex::new(State { going, file: None, counted: started }) }
     }
 

@@ -76,7 +76,11 @@ pub(crate) fn publish(
     ledger.notes.private.clone_from(gate.private);
     gate.watch.save(stage, &mut ledger)?;
     let (version, stopped) = (job.head.version + u64::from(is_changed), !gate.stopped.is_empty());
+    let code = |basis: &Basis| Digest::of(&(basis.code, basis.settings, &basis.variables));
+    // A rejected result leaves the old rows under the new code's name.
+    let is_edited = code(&basis) != code(&job.head.basis) || job.ledger()?.notes.is_left_behind;
     let head = Head {
+        made_by: if is_changed && is_edited && !job.asset.reads_outside() { code(&basis) } else { job.head.made_by },
         version,
         fingerprint: print,
         rows,

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use tidegate_core::Digest;
 use tidegate_core::words::{quoted, suggest};
-use tidegate_project::{Problem, Project};
+use tidegate_project::{Asset, Kind, Problem, Project};
 use tidegate_store::{Decision, Record, Review, Ruling, Stopped};
 
+use crate::model::derivation::Derivations;
 use crate::{Result, Runner, git};
 
 /// Decides about the batches that the asset's last gate stopped: those named, or else all. The next run acts on it.
-/// Accepting a rejected batch by name takes the rejection back, and the batch faces the gate again.
+/// Accepting a rejected batch by name takes the rejection back, and the batch faces the gate again. Accepting a
+/// group that is not stopped lets champions have its table as the edited steps derive it.
 pub fn review(
     runner: &Runner,
     asset: &str,
@@ -20,7 +22,7 @@ pub fn review(
     reason: &str,
     who: Option<String>,
 ) -> Result<Review> {
-    let (asset, store) = (&runner.project.asset(asset)?.name, runner.store);
+    let (Asset { name: asset, kind, .. }, store) = (runner.project.asset(asset)?, runner.store);
     let (mut head, mut ledger) = ((*store.head(asset)).clone(), (*store.ledger(asset)?).clone());
     let is_named = |_: &Digest, name: &mut String| decision != Decision::Rejected && batches.contains(name);
     let taken_back: BTreeMap<Digest, String> = ledger.notes.set_aside.extract_if(.., is_named).collect();
@@ -29,7 +31,18 @@ pub fn review(
         // What was set aside has left no trace to go by, so the asset is built again.
         head.basis.settings = Digest(0);
     }
-    if ledger.notes.stopped.is_empty() && taken_back.is_empty() {
+    let stage = store.stage(asset, &runner.cancel);
+    let mut edits = Vec::new();
+    if let (Kind::Features(group), Decision::Accepted) = (kind, decision)
+        && ledger.notes.stopped.is_empty()
+    {
+        let mut derivations = Derivations::load(store, asset)?;
+        if derivations.accept(runner, &group.from.value) {
+            derivations.save(&stage, &mut ledger)?;
+            edits.push(format!("the edits to the table `{}`", group.from.value));
+        }
+    }
+    if ledger.notes.stopped.is_empty() && taken_back.is_empty() && edits.is_empty() {
         return Err(Problem::new(format!("no batch of `{asset}` is waiting for a decision"))
             .hint("`tidegate run` shows what a gate stops".to_owned())
             .into());
@@ -79,9 +92,10 @@ pub fn review(
     let named = |stopped: Stopped| {
         if decision == Decision::Rejected { stopped.parts.into_values().collect() } else { vec![stopped.batch] }
     };
-    let batches = chosen.into_iter().flat_map(named).chain(taken_back.into_values()).sorted().dedup().collect();
+    let batches =
+        chosen.into_iter().flat_map(named).chain(taken_back.into_values()).chain(edits).sorted().dedup().collect();
     let review = Review { asset: asset.clone(), decision, batches, who, when: store.now(), reason: reason.to_owned() };
-    store.stage(asset, &runner.cancel).commit(Record::Review(review.clone()), head, ledger)?;
+    stage.commit(Record::Review(review.clone()), head, ledger)?;
     Ok(review)
 }
 

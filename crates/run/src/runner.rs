@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidegate_core::{Cancel, Duration, Instant};
-use tidegate_project::{Asset, Project, Selector};
+use tidegate_project::{Asset, Kind, Problem, Project, Selector};
 use tidegate_python::Workers;
 use tidegate_store::{Basis, Build, Outcome, Run, Status, Store};
 
@@ -75,6 +75,7 @@ impl Runner<'_> {
     fn select(&self, names: &[String]) -> Result<Vec<&Asset>> {
         crate::online::refuse_stranded(self)?;
         let mut assets = self.project.select(names)?;
+        assets.iter().try_for_each(|asset| self.refuse_ousting(asset))?;
         if self.project.instance.frozen && self.store.frozen().is_none() {
             let chosen: BTreeSet<&String> = assets.iter().map(|asset| &asset.name).collect();
             let is_wanted = |asset: &&Asset| asset.reads_outside() || chosen.contains(&asset.name);
@@ -83,7 +84,17 @@ impl Runner<'_> {
         Ok(assets)
     }
 
-    /// The same for the scheduler: an input with a schedule of its own that is not due is read as it is published.
+    /// Anything else of a model's name would end its service, and hide its versions and its log, from `erase` too.
+    fn refuse_ousting(&self, asset: &Asset) -> Result<()> {
+        if matches!(asset.kind, Kind::Model(_)) || self.store.head(&asset.name).champion.is_none() {
+            return Ok(());
+        }
+        let message = format!("`{}` is the name of a model, whose versions outlive its file", asset.name);
+        let hint = format!("give this {} another name", asset.kind.noun());
+        Err(Problem::new(message).in_file(&asset.file).hint(hint).into())
+    }
+
+    /// The same as [`Self::run`], for the scheduler: an input with a schedule of its own that is not due is read as it is published.
     pub fn run_due(&self, due: &[String]) -> Result<Run> {
         let (mut assets, mut wanted) = (self.select(due)?, BTreeSet::from_iter(due.iter().cloned()));
         // Sources that are from another instance move together, or a sample would lose the partners of its rows.

@@ -61,9 +61,10 @@ impl Runner<'_> {
     ) -> Result<Run> {
         let frozen = sources.begin(self, assets)?;
         crate::erase::start_clean(self.store)?;
+        crate::live::record_killed(self.store)?;
         let (started, clock, run) = (self.store.now(), std::time::Instant::now(), self.store.runs() + 1);
         let (first_entry, bindings) = (self.store.last_entry(), &self.bindings());
-        let live = Live::new(self.store, self.observer, command, started, assets);
+        let live = Live::new(self, command, started, assets);
         let watched = &Runner { observer: &live, ..self.clone() };
         let plan = Plan { sources, backfill, bindings, run };
         let turn = |asset, upstream: Vec<&Build>| {
@@ -76,15 +77,8 @@ impl Runner<'_> {
                 )))
             };
             if let Some(blocker) = upstream.iter().find(|build| !build.status.is_settled()) {
-                return skipped(format!(
-                    "`{}` {}",
-                    blocker.name,
-                    if blocker.status == Status::Skipped {
-                        "was skipped".to_owned()
-                    } else {
-                        blocker.status.to_string()
-                    }
-                ));
+                let was = if blocker.status == Status::Skipped { "was " } else { "" };
+                return skipped(format!("`{}` {was}{}", blocker.name, blocker.status));
             }
             if self.cancel.check().is_err() {
                 return skipped("interrupted".to_owned());
@@ -153,7 +147,9 @@ impl Runner<'_> {
     fn attempts(&self, asset: &Asset, mut look: Result<Look>, demand: Option<Reason>, plan: Plan) -> Build {
         self.observer.started(&asset.name);
         let (started, mut wait) = (std::time::Instant::now(), asset.retry.wait);
-        for attempt in 1.. {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
             let (Look { wanted, mut reasons, supply }, failure) = match look {
                 Ok(look) => (look, None),
                 Err(error) => (Look { wanted: Basis::default(), reasons: vec![], supply: None }, Some(error)),
@@ -181,7 +177,6 @@ impl Runner<'_> {
             (wait, look) =
                 (Duration(wait.0.saturating_mul(2)).min(LONGEST_WAIT.max(wait)), self.look(asset, plan.sources));
         }
-        unreachable!("attempts are limited")
     }
 }
 

@@ -21,6 +21,8 @@ pub trait Host: Sync {
     fn engine(&self, project: &Project) -> Box<dyn Engine>;
     /// Tells the operator.
     fn notice(&self, text: &str);
+    /// Alerts a person if a champion's inputs are skewed, or no longer are. It must not wait for the delivery.
+    fn alert_of_skew(&self, project: &Arc<Project>, store: &Store);
 }
 
 pub(crate) struct Edition {
@@ -77,9 +79,9 @@ impl Loader<'_> {
         let mut champions = BTreeMap::new();
         troubles.extend(features.lacks());
         self.with_runner(&project, &store, |runner| {
-            for name in Champion::names(&store) {
+            for name in store.models() {
                 let earlier = before.and_then(|before| before.champions.get(&name));
-                let loaded = Champion::load(runner, &name, earlier.map(Arc::as_ref));
+                let loaded = Champion::load(runner, &features, &name, earlier.map(Arc::as_ref));
                 let loaded = loaded.map_err(|error| troubles.push(format!("`{name}` cannot be loaded: {error}")));
                 champions.extend(loaded.ok().map(Arc::new).or(earlier.cloned()).map(|champion| (name, champion)));
             }

@@ -67,6 +67,10 @@ pub(crate) async fn write(State(service): State<Arc<Service>>, body: Body) -> Re
             Ok(Kind::Features(group)) => group.from.value.clone(),
             _ => view,
         };
+        // The push says what is wrong with any other name.
+        if !edition.project.assets.contains_key(&source) {
+            return Ok((source, df));
+        }
         let ledger = edition.store.ledger(&source).map_err(|error| Failure::internal(error.to_string()))?;
         let (times, others): (Vec<_>, Vec<_>) = ledger
             .columns

@@ -118,6 +118,7 @@ impl Service {
                 notices.iter().for_each(|notice| host.notice(&format!("`{name}`: {notice}")));
             }
         }
+        host.alert_of_skew(&edition.project, &edition.store);
     }
 
     /// What `answer` makes of the present edition. If a run has just taken its online store away, that is the next one.

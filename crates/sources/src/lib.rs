@@ -27,7 +27,7 @@ use tidegate_core::Digest;
 pub use fault::{Error, Fault};
 pub use fetch::sweep_copies;
 pub use find::{Found, find, find_on_s3};
-pub use format::is_guarded;
+pub use format::{is_guarded, is_text};
 pub use load::Load;
 pub use plan::Learned;
 

@@ -17,6 +17,9 @@ pub struct Head {
     pub rows: u64,
     pub content: Content,
     pub basis: Basis,
+    /// Of a derived table: its code, settings and variables as of the last edit that changed its rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub made_by: Digest,
     /// The latest value of each column with `fresh_within`.
     #[serde(skip_serializing_if = "is_default")]
     pub newest: BTreeMap<String, Option<Instant>>,

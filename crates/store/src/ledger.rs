@@ -119,6 +119,8 @@ pub enum Attached {
     Cursor,
     /// A feature group's, for serving it while its file is being edited.
     Definition,
+    /// The steps that a feature group's table has been derived by, for champions that learned before an edit.
+    Derivations,
     /// How the batches that the last gate stopped differ from earlier rows.
     Evidence,
     Guideline,
@@ -195,6 +197,9 @@ pub struct Notes {
     pub shape: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub next_delivery: u32,
+    /// For each column that other sources refer to, the hashes of its values in erased people's rows that came later.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept_out: BTreeMap<String, BTreeSet<u64>>,
 }
 
 /// A batch that waits for a person.

@@ -210,6 +210,18 @@ impl Store {
         Ok(found.then_some((head, ledger)))
     }
 
+    /// This view with some assets at earlier versions, for reading.
+    pub fn rewound(&self, versions: &BTreeMap<&str, u64>) -> Result<Self> {
+        let mut view = View { state: self.view.lock().state.clone(), ..View::default() };
+        for (asset, version) in versions {
+            if let Some((head, ledger)) = self.past(asset, Moment::Version(*version))? {
+                view.state.heads.insert((*asset).to_owned(), head);
+                view.ledgers.insert((*asset).to_owned(), (Arc::new(ledger), Replayed::default()));
+            }
+        }
+        Ok(Self { view: Mutex::new(view), ..self.sibling(&self.instance)? })
+    }
+
     /// The entries after number `since` that changed the asset, oldest first.
     pub fn history(&self, asset: &str, since: u64) -> Result<Vec<Entry>> {
         Ok(self.chain(self.head(asset).entry, since)?.into_iter().map(|(entry, _)| entry).collect())

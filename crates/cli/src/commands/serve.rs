@@ -1,16 +1,22 @@
 //! `serve`.
 
+use std::sync::Arc;
+
 use clap::Args;
+use tidegate_core::Cancel;
 use tidegate_http::Listen;
+use tidegate_operations::alerts::Alerts;
 use tidegate_project::{Env, Problem, Project};
 use tidegate_run::engine::Engine;
 use tidegate_serve::{Host, Service};
 use tidegate_sql::DataFusion;
+use tidegate_store::Store;
 
 use crate::arguments::Global;
 use crate::failure::{Failure, Result};
 use crate::listening;
 use crate::output::Message;
+use crate::watch::{deliver, kept};
 use crate::workspace::{Needs, Workspace};
 
 /// Feast's.
@@ -38,6 +44,15 @@ impl Host for Program<'_> {
 
     fn notice(&self, text: &str) {
         Message::notice(self.env.redact(text)).say();
+    }
+
+    fn alert_of_skew(&self, project: &Arc<Project>, store: &Store) {
+        // Without its variables a server leaves the alerts to the runs, which judge the same log.
+        if let Some(alerts) = Alerts::of(project, store.clock()).filter(|_| project.check_alerts().is_ok()) {
+            kept(alerts.judge_skew(project, store));
+            let (project, clock) = (project.clone(), store.clock());
+            std::thread::spawn(move || Alerts::of(&project, clock).map(|alerts| deliver(&alerts, &Cancel::default())));
+        }
     }
 }
 

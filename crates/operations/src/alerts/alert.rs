@@ -171,7 +171,7 @@ fn build(store: &Store, name: &str, entry: u64) -> Option<Build> {
 /// Where to look, and then what can be decided about the first asset that was stopped.
 fn next(event: Event, run: Option<u64>, builds: &[Build]) -> Vec<String> {
     let mut next = match (event, run) {
-        (Event::Test | Event::Recovered, _) => vec![],
+        (Event::Test | Event::Recovered | Event::Skewed, _) => vec![],
         (_, Some(run)) => vec![format!("show {run}")],
         (_, None) => vec!["status".to_owned(), "run".to_owned()],
     };

@@ -37,6 +37,8 @@ pub enum Subject {
     Refresh,
     /// Its runs are held up by one that does not end.
     Schedule,
+    /// The rows that this model is asked about.
+    Served(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +56,7 @@ pub(super) struct Waiting {
 pub(super) enum Event {
     Test,
     Recovered,
+    Skewed,
     Stopped,
     Failed,
 }
@@ -164,9 +167,13 @@ impl Incidents {
         let summary = match (&subject, problems.as_slice()) {
             (Subject::Project, _) => "the project has a mistake in it".to_owned(),
             (Subject::Schedule, _) => "a scheduled run has gone on for over an hour, and holds up the next".to_owned(),
+            (Subject::Served(model), _) => {
+                format!("`{model}` is being asked about rows unlike those that it learned from")
+            }
             (run, []) => format!("{run} was killed before it finished"),
             (run, _) => format!("{run} could not be carried out"),
         };
+        let event = if matches!(subject, Subject::Served(_)) { Event::Skewed } else { Event::Failed };
         let causes =
             if problems.is_empty() { vec![gist("")] } else { problems.iter().map(|text| gist(text)).collect() };
         let place = self.others.iter().position(|(open, _)| *open == subject).unwrap_or_else(|| {
@@ -174,7 +181,7 @@ impl Incidents {
             self.others.len() - 1
         });
         if causes.into_iter().filter(|cause| self.others[place].1.insert(*cause)).count() > 0 {
-            self.waiting.push(Waiting::new(Event::Failed, now, About::Other { summary, problems }));
+            self.waiting.push(Waiting::new(event, now, About::Other { summary, problems }));
             self.trim();
         }
     }
@@ -184,6 +191,7 @@ impl Incidents {
             let summary = match subject {
                 Subject::Project => "the mistake in the project has been put right".to_owned(),
                 Subject::Schedule => "scheduled runs end in time again".to_owned(),
+                Subject::Served(model) => format!("`{model}` is no longer asked about unusual rows"),
                 run => format!("{run} has reached its end again"),
             };
             self.recover(summary, now);
@@ -220,6 +228,7 @@ impl std::fmt::Display for Subject {
             Self::Project => f.write_str("the project"),
             Self::Refresh => f.write_str("a refresh"),
             Self::Schedule => f.write_str("the schedule"),
+            Self::Served(model) => write!(f, "the inputs of `{model}`"),
             Self::Run(assets) => match assets.as_slice() {
                 [] => f.write_str("a run"),
                 [only] => write!(f, "a run of `{only}`"),

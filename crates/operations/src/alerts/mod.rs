@@ -121,11 +121,28 @@ impl<'a> Alerts<'a> {
         let has_run = |name: &String| run.assets.iter().any(|build| build.name.eq_ignore_ascii_case(name));
         let is_over = |subject: &Subject| match subject {
             _ if subject == asked => true,
-            Subject::Project | Subject::Refresh | Subject::Schedule => false,
+            Subject::Project | Subject::Refresh | Subject::Schedule | Subject::Served(_) => false,
             Subject::Run(assets) if assets.is_empty() => run.assets.len() == project.assets.len(),
             Subject::Run(assets) => project.choose(assets).is_ok_and(|names| names.iter().all(has_run)),
         };
         self.change(|incidents| incidents.close(is_over, self.clock.now()))
+    }
+
+    /// Compares what each champion is asked with what it learned from. `project` must have its assets, which say what
+    /// is private. Only the inputs' names are kept, since a diagnosis may quote a value.
+    pub fn judge_skew(&self, project: &Project, store: &Store) -> io::Result<()> {
+        for model in store.models() {
+            // A log that cannot be read gets a notice, and is news of neither kind.
+            let Ok(inputs) = tidegate_run::served::drift::faults(project, store, &model) else { continue };
+            let problem = |input| format!("`{input}` is not as in training; `tidegate model show {model}` says how");
+            let problems = Vec::from_iter(inputs.iter().map(problem));
+            let (subject, now) = (Subject::Served(model), self.clock.now());
+            self.change(|incidents| match problems.is_empty() {
+                true => incidents.close(|open| *open == subject, now),
+                false => incidents.raise(subject, problems, now),
+            })?;
+        }
+        Ok(())
     }
 
     /// A scheduled run has ended without holding up the next.

@@ -77,7 +77,16 @@ pub(super) fn place_of(asset: &Asset) -> Option<Digest> {
 impl Marked {
     /// Of everyone who has been erased from the store.
     pub fn load(project: &Project, store: &Store, source: &str) -> Result<Self> {
-        Ok(Self::of(project, &of_erasures(project, &store.erasures(0)?), source))
+        let mut marks = of_erasures(project, &store.erasures(0)?);
+        for link in if marks.is_empty() { vec![] } else { project.links() } {
+            if link.child == source
+                && link.parent != source
+                && let Some(hashes) = store.ledger(link.parent)?.notes.kept_out.get(&Column::name_for(link.target))
+            {
+                add(&mut marks, source, &[link.column.to_owned()], hashes.iter().copied());
+            }
+        }
+        Ok(Self::of(project, &marks, source))
     }
 
     /// A column that `references` a marked one is marked too, even if its source was added later.

@@ -5,6 +5,7 @@
 
 mod derived;
 mod elsewhere;
+mod kept_out;
 mod marks;
 mod origins;
 mod plan;
@@ -24,6 +25,7 @@ use tidegate_store::{Holding, Record, Ruling, Run, RunStatus, Store, upkeep};
 
 use self::derived::Copies;
 pub use self::elsewhere::catch_up;
+pub(crate) use self::kept_out::KeptOut;
 pub(crate) use self::marks::Marked;
 pub use self::plan::{Plan, Touched, begin, person};
 use self::rewrite::Rewriter;
@@ -83,9 +85,7 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
     for (source, found) in &search.sources {
         online::filter_pushes(runner, source, |batch| Ok(BooleanArray::new(!&found.marked.rows(batch)?, None)))?;
     }
-    if online::destroy(runner)? {
-        online::Features::open(runner)?;
-    }
+    refill(runner)?;
     each_log(runner, &search, |own| !&own)?;
     if let Some(run) = run.filter(|run| run.status != RunStatus::Passed) {
         return Ok(Finished::Blocked(Box::new(run)));
@@ -99,10 +99,18 @@ pub fn finish(runner: &Runner, rewritten: &Rewritten) -> Result<Finished> {
         rewriter.derived(asset, derived::judge(runner, &search, (asset, during), |stored| !was_rebuilt(stored))?)?;
     }
     sources(false)?;
+    // A champion's store may have been filled from an earlier version, which has only now lost the person.
+    if crate::model::retired(runner).values().any(|retired| retired.derivation.is_some()) {
+        refill(runner)?;
+    }
     upkeep::purge(store, FOREVER)?;
     tidegate_sources::sweep_copies(project.memory.scratch_folder()).map_err(crate::Error::compute)?;
     store.record(Record::Erased(*last))?;
     Ok(Finished::Done)
+}
+
+fn refill(runner: &Runner) -> Result<()> {
+    if online::destroy(runner)? { online::Features::open(runner).map(drop) } else { Ok(()) }
 }
 
 /// Computes the published tables again at the last run's time, with no new data let in and no model trained.

@@ -17,6 +17,7 @@ use crate::engine::Formula;
 use crate::gate::{Gate, Inspector, refusal, verdict};
 use crate::job::{Job, need_all, need_time};
 use crate::model::Definition;
+use crate::model::derivation::Derivations;
 use crate::private::{CHOSEN_BY, Lineage, private_columns};
 use crate::publish::publish_other;
 use crate::{Error, Result};
@@ -195,8 +196,9 @@ pub(crate) fn build(job: &Job, definition: &FeatureGroup) -> Result<Build> {
         gate.conclude(&bound.table.name, Digest(0), Default::default(), vec![bound.check_revisions()?]);
     }
     ledger.notes.lineage = bound.lineage();
-    let (stage, built) = (job.stage(), Definition::of(job, job.asset, definition, &bound.values));
+    let (stage, built) = (job.stage(), Definition::of(job, job.asset, definition, &bound.values)?);
     stage.attach(&mut ledger, Attached::Definition, &serde_json::to_vec(&built).map_err(Error::compute)?)?;
+    Derivations::advance(job, definition, &stage, &mut ledger)?;
     let (basis, contents) = (job.wanted, job.wanted.inputs.values().map(|seen| seen.content).collect::<Vec<_>>());
     let fingerprint = Digest::of(&(basis.settings, &basis.variables, &basis.valid, contents));
     publish_other(

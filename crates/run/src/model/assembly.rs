@@ -101,7 +101,7 @@ impl Assembly {
             let Link { on, own, key } = Link::new(job, set, pick, &group.entity, &bound, spine)?;
             let ours = |pairs: Vec<(&Column, &Column)>| pairs.iter().map(|(ours, _)| ours.name.clone()).collect();
             let lookup = Lookup {
-                definition: Definition::of(job, asset, group, &bound.values),
+                definition: Definition::of(job, asset, group, &bound.values)?,
                 columns: bound.values.iter().map(|value| format!("{}{}", pick.prefix, value.name)).collect(),
                 time: time.clone(),
                 on: ours(on),

@@ -3,6 +3,7 @@
 mod assembly;
 mod contest;
 mod definition;
+pub(crate) mod derivation;
 pub(crate) mod registry;
 mod scoring;
 mod version;
@@ -20,7 +21,7 @@ use tidegate_store::{Attached, Build, Checked, Head, Ledger};
 
 pub(crate) use self::assembly::{Assembly, Lookup};
 pub use self::contest::Contest;
-pub(crate) use self::definition::{Definition, as_built, retired};
+pub(crate) use self::definition::{Definition, Retired, as_built, retired};
 pub(crate) use self::scoring::Scoring;
 pub use self::version::{Card, Metrics};
 use self::version::{Fitted, Guideline, Method, Snapshot};

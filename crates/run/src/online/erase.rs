@@ -5,7 +5,6 @@ use arrow::compute::filter_record_batch;
 use tidegate_online::{Embedded, Place};
 
 use super::log::Log;
-use super::waiting::delete_consumed;
 use super::{EMBEDDED, LOCK, lock, place};
 use crate::{Result, Runner};
 
@@ -31,7 +30,7 @@ pub(crate) fn destroy_embedded(store: &tidegate_store::Store) -> Result<()> {
     Ok(())
 }
 
-/// Rewrites a source's pushed rows, waiting or rejected, with only those for which `keep` is true, and counts the
+/// Rewrites a source's pushed rows that are on disk with only those for which `keep` is true, and counts the
 /// others. A batch has the columns that the table had when it was pushed. Call [`destroy`] after this, not before.
 pub fn filter_pushes(
     runner: &Runner,
@@ -44,7 +43,6 @@ pub fn filter_pushes(
     }
     let _turn = lock(&runner.store.local(LOCK))?;
     log.seal()?;
-    delete_consumed(runner.store, source)?;
     for segment in log.segments()?.iter().filter(|segment| !segment.is_open) {
         let (mut records, before) = (log.read(segment)?, removed);
         for (_, batch) in &mut records {

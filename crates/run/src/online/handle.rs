@@ -4,27 +4,30 @@ use std::fs::File;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
+use tidegate_core::Instant;
 use tidegate_core::words::excerpt;
 use tidegate_project::{Asset, Kind, Online, Project};
 use tidegate_store::Store;
 
 use super::push::Source;
 use super::route::Route;
-use super::sync::{groups, sync_retired};
+use super::sync::{Wanted, groups};
 use super::waiting::{is_upserted, takes_pushes};
-use super::{Group, LOCK, Pushed, Refusal, lock, not_found, place};
+use super::{Group, LOCK, Pushed, Refusal, as_served, lock, not_found, place};
+use crate::model::{Retired, retired};
 use crate::records::last_as_of;
-use crate::{Result, Runner};
+use crate::{Error, Result, Runner};
 
 /// It owns all that it needs, and may be shared by any threads. Lookups see what runs write to the store, in any
 /// process, at once. Definitions are fixed when it is opened: see [`Self::is_current`].
 pub struct Features {
-    /// The journal as it was then.
-    pub(super) store: Store,
+    /// The journal as it was then, the project that is served, and the last run's time.
+    pub(crate) store: Store,
+    pub(crate) project: Project,
+    pub(super) as_of: Instant,
     groups: IndexMap<String, Result<Group, Refusal>>,
     /// For every asset, since the refusal says why one takes no pushes.
     sources: IndexMap<String, Result<Source, Refusal>>,
-    is_remote: bool,
 }
 
 impl Features {
@@ -45,42 +48,18 @@ impl Features {
         crate::erase::catch_up(runner.store)?;
         let is_empty = runner.store.last_entry() == 0;
         let _turn = (!is_empty).then(|| lock(&runner.store.local(LOCK))).transpose()?;
-        // An older view would undo what a run has written while this waited.
-        let store = runner.store.sibling(runner.store.instance())?;
+        // An older view would undo what a run has written while this waited. Without the lock, a newer one could too.
+        let store = match is_empty {
+            true => runner.store.rewound(&Default::default())?,
+            false => runner.store.sibling(runner.store.instance())?,
+        };
         let runner = &Runner { store: &store, as_of: last_as_of(&store)?, ..runner.clone() };
-        let built = serves.then(|| crate::model::as_built(runner)).flatten();
-        let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
-        let (project, place) = (runner.project, place(runner)?);
-        let unbuilt = |asset: &Asset| format!("`{}` has not been built; `tidegate run` builds it", asset.name);
-        let defined = project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_)));
-        let mut served: IndexMap<_, _> =
-            defined.map(|asset| (asset.name.clone(), Err(Refusal::NotFound(unbuilt(asset))))).collect();
-        for group in groups(runner).into_iter().filter(|_| !is_empty) {
-            let edited = if serves { None } else { group.unbuilt_edit(runner, &*place)? };
-            let outcome = match edited {
-                Some(name) => Err(Refusal::BadRequest(format!(
-                    "`{name}` was built with other code, settings or variables; `tidegate run` builds it again"
-                ))),
-                None => Ok(group.sync(runner, &*place, false)?),
-            };
-            served.insert(group.asset.name.clone(), outcome);
-        }
-        let retired = if serves { crate::model::retired(runner) } else { Default::default() };
-        for (name, retired) in retired {
-            let gone = |error| format!("the champion needs `{name}`, which can no longer be computed: {error}");
-            let group = sync_retired(runner, &retired, &*place);
-            served.insert(name.clone(), group.map_err(|error| Refusal::NotFound(project.env.redact(&gone(error)))));
-        }
-        let mut sources = IndexMap::new();
-        for asset in project.assets.values() {
-            let source = match why_no_pushes(project, asset) {
-                Some(why) => Err(Refusal::BadRequest(why)),
-                None if is_empty || store.head(&asset.name).version == 0 => Err(Refusal::NotFound(unbuilt(asset))),
-                None => Ok(Source::new(runner, asset)?),
-            };
-            sources.insert(asset.name.clone(), source);
-        }
-        Ok(Self { groups: served, sources, is_remote: matches!(project.online, Some(Online::Redis(_))), store })
+        let written = runner.project;
+        let (groups, sources, project, as_of) = as_served(runner, |runner| {
+            let runner = &Runner { project: if serves { runner.project } else { written }, ..runner.clone() };
+            Ok::<_, Error>((open_groups(runner, serves)?, open_sources(runner)?, runner.project.clone(), runner.as_of))
+        })?;
+        Ok(Self { store, project, as_of, groups, sources })
     }
 
     /// False when it is time to load the project and [`Self::open`] again: the journal has moved on, or a group's
@@ -104,7 +83,7 @@ impl Features {
 
     /// Whether a lookup waits for the network, and so should be kept off an async runtime's threads.
     pub fn is_remote(&self) -> bool {
-        self.is_remote
+        matches!(self.project.online, Some(Online::Redis(_)))
     }
 
     /// Fails if any group's lookups would, for want of its store.
@@ -137,6 +116,47 @@ impl Features {
         let reached: Vec<(&Group, &Route)> = routed.filter(|(_, route)| route.source == name).collect();
         target.push(&self.store, &reached, frame)
     }
+}
+
+fn unbuilt(asset: &Asset) -> Refusal {
+    Refusal::NotFound(format!("`{}` has not been built; `tidegate run` builds it", asset.name))
+}
+
+fn open_groups(runner: &Runner, serves: bool) -> Result<IndexMap<String, Result<Group, Refusal>>> {
+    let (project, place) = (runner.project, &*place(runner)?);
+    let defined = project.assets.values().filter(|asset| matches!(asset.kind, Kind::Features(_)));
+    let mut all: IndexMap<_, _> = defined.map(|asset| (asset.name.clone(), Err(unbuilt(asset)))).collect();
+    // Runs leave these to the server. They come first, since a champion is served by the old store until that is replaced.
+    let open = |(name, retired): (String, Retired)| {
+        let gone = |error| format!("the champion needs `{name}`, which can no longer be computed: {error}");
+        let group = Wanted::retired(runner, &retired, |runner, group| group.sync(runner, place, false));
+        (name.clone(), group.map_err(|error| Refusal::NotFound(project.env.redact(&gone(error)))))
+    };
+    let retired = Vec::from_iter(if serves { retired(runner) } else { Default::default() }.into_iter().map(open));
+    for group in groups(runner) {
+        let edited = if serves { None } else { group.unbuilt_edit(runner, place)? };
+        let outcome = match edited {
+            Some(name) => Err(Refusal::BadRequest(format!(
+                "`{name}` was built with other code, settings or variables; `tidegate run` builds it again"
+            ))),
+            None => Ok(group.sync(runner, place, false)?),
+        };
+        all.insert(group.asset.name.clone(), outcome);
+    }
+    all.extend(retired);
+    Ok(all)
+}
+
+fn open_sources(runner: &Runner) -> Result<IndexMap<String, Result<Source, Refusal>>> {
+    let open = |asset: &Asset| {
+        let source = match why_no_pushes(runner.project, asset) {
+            Some(why) => Err(Refusal::BadRequest(why)),
+            None if runner.store.head(&asset.name).version == 0 => Err(unbuilt(asset)),
+            None => Ok(Source::new(runner, asset)?),
+        };
+        Ok((asset.name.clone(), source))
+    };
+    runner.project.assets.values().map(open).collect()
 }
 
 fn named<'a, T>(all: &'a IndexMap<String, Result<T, Refusal>>, name: &str, noun: &str) -> Result<&'a T, Refusal> {

@@ -1,6 +1,6 @@
 //! JSON values as a table's types.
 //!
-//! Invariant: a value is taken as it is written or refused. Only `null` is missing, and a number is never text.
+//! Invariant: a value is taken as it is written or refused. A number is never text.
 
 use std::sync::Arc;
 

@@ -61,12 +61,12 @@ impl Log {
 
     /// How many rows have ever been pushed.
     pub fn end(&self) -> Result<u64> {
-        Ok(self.segments()?.last().map_or(0, |open| open.rows.end))
+        Ok(self.last()?.map_or(0, |open| open.rows.end))
     }
 
     /// Gives the rows' numbers, which start no lower than `least`. The caller holds the lock.
     pub fn append(&self, batch: &RecordBatch, least: u64) -> Result<Range<u64>> {
-        let mut tail = self.firsts()?.last().map(|first| self.tail(*first)).transpose()?;
+        let mut tail = self.last()?;
         // Numbers that the table has had must not come again, even if the folder was deleted.
         if tail.as_ref().is_none_or(|tail| tail.rows.end < least) {
             self.start(least)?;
@@ -82,8 +82,7 @@ impl Log {
 
     /// Closes the open segment, if it has rows. The caller holds the lock.
     pub fn seal(&self) -> Result<()> {
-        let tail = self.firsts()?.last().map(|first| self.tail(*first)).transpose()?;
-        let Some(tail) = tail.filter(|tail| !tail.rows.is_empty()) else { return Ok(()) };
+        let Some(tail) = self.last()?.filter(|tail| !tail.rows.is_empty()) else { return Ok(()) };
         self.write_at(&tail, &[])?;
         self.start(tail.rows.end)
     }
@@ -134,6 +133,10 @@ impl Log {
         let mut firsts: Vec<u64> = entries.iter().filter_map(first).collect();
         firsts.sort_unstable();
         Ok(firsts)
+    }
+
+    fn last(&self) -> Result<Option<Tail>> {
+        self.firsts()?.last().map(|first| self.tail(*first)).transpose()
     }
 
     fn tail(&self, first: u64) -> Result<Tail> {

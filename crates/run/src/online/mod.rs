@@ -3,6 +3,7 @@
 //! Invariant: at any instant that it answers for, a lookup gives what a training set would, were the
 //! waiting pushes in their tables. All who write to the online store or to the pushes take turns by one lock.
 
+mod after_run;
 mod backdating;
 mod changes;
 mod erase;
@@ -11,6 +12,7 @@ mod handle;
 mod inlet;
 mod json;
 mod log;
+mod present;
 mod push;
 mod replay;
 mod route;
@@ -26,13 +28,14 @@ use tidegate_online::{Embedded, Place, Redis};
 use tidegate_project::{Online, Problem};
 pub use tidegate_temporal::{Cell, Own};
 
+pub(crate) use self::after_run::after_run;
 pub(crate) use self::erase::destroy_embedded;
 pub use self::erase::{destroy, filter_pushes};
 pub use self::group::Group;
 pub use self::handle::Features;
 pub use self::json::{cell_of_json, column_of_json};
 pub use self::push::Pushed;
-pub(crate) use self::sync::after_run;
+pub(crate) use self::route::path;
 pub use self::verify::{Difference, Verified, verify};
 pub(crate) use self::waiting::{is_pushed, refuse_stranded, take_waiting, waiting_rows};
 use crate::{Error, Result, Runner};
@@ -64,6 +67,12 @@ fn lock(path: &Path) -> Result<File> {
         file.lock().map(|()| file)
     };
     take().map_err(|source| tidegate_store::Error::Io { action: "lock", path: LOCK.to_owned(), source }.into())
+}
+
+/// Does `work` as lookups are answered: by what runs have built, and never as of a time that is yet to come.
+fn as_served<T>(runner: &Runner, work: impl FnOnce(&Runner) -> T) -> T {
+    let (built, as_of) = (crate::model::as_built(runner), runner.as_of.min(runner.store.now()));
+    work(&Runner { project: built.as_ref().unwrap_or(runner.project), as_of, ..runner.clone() })
 }
 
 fn place(runner: &Runner) -> Result<Box<dyn Place>> {

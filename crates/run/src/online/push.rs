@@ -11,10 +11,11 @@ use arrow::compute::concat_batches;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tidegate_core::words::{excerpt, quoted};
-use tidegate_core::{Column, Zone, schema_of};
+use tidegate_core::{Column, Type, Zone, schema_of};
 use tidegate_online::{Header, Update};
-use tidegate_project::{Asset, Contract, Env, NewColumns, Project};
-use tidegate_store::Store;
+use tidegate_project::{Asset, Contract, Env, Kind, NewColumns, Origin, Project};
+use tidegate_sources::Learned;
+use tidegate_store::{Ledger, Store};
 
 use super::backdating::{Told, judge};
 use super::changes::Change;
@@ -22,7 +23,7 @@ use super::inlet::{Inlet, Kept};
 use super::log::Log;
 use super::replay::{revisions, unseen};
 use super::route::Route;
-use super::waiting::consumed;
+use super::waiting::{consumed, is_pushed};
 use super::{Group, LOCK, Refusal, column_of_json, lock};
 use crate::erase::Marked;
 use crate::{Error, Result, Runner};
@@ -38,6 +39,8 @@ pub(super) struct Source {
     name: String,
     columns: Vec<Column>,
     contract: Contract,
+    /// The texts that are missing values in its files.
+    missing: Vec<String>,
     inlet: Inlet,
     next_erasure: PathBuf,
     erased: Marked,
@@ -66,6 +69,7 @@ impl Source {
             name: asset.name.clone(),
             columns: ledger.columns.clone(),
             contract: asset.contract.clone(),
+            missing: missing_texts(asset, &ledger),
             inlet: Inlet::new(runner, asset, &ledger.columns)?,
             next_erasure: runner.store.next_erasure()?,
             project: runner.project.clone(),
@@ -168,7 +172,13 @@ impl Source {
                     return refuse(format!("`{shown}` has another number of values than the columns before it"));
                 }
                 Some(place) if arrays[place].is_some() => return refuse(format!("`{shown}` is given twice")),
-                Some(place) => arrays[place] = Some(column_of_json(values, &self.columns[place], self.zone)?),
+                Some(place) => {
+                    let column = &self.columns[place];
+                    let is_missing =
+                        |value: &Value| column.kind == Type::Text && self.missing.iter().any(|it| value == it);
+                    let values = values.iter().map(|value| if is_missing(value) { &Value::Null } else { value });
+                    arrays[place] = Some(column_of_json(values, column, self.zone)?);
+                }
                 None if self.contract.new_columns == NewColumns::Ignore => {}
                 None => return refuse(format!("`{}` has no column `{shown}`, and a push cannot add one", self.name)),
             }
@@ -187,4 +197,16 @@ impl Source {
         RecordBatch::try_new(schema_of(&self.columns), arrays.collect())
             .map_err(|error| Refusal::BadRequest(error.to_string()))
     }
+}
+
+/// A row must be the same whether it is pushed or comes in tonight's file. A push's text is as a quoted cell's.
+fn missing_texts(asset: &Asset, ledger: &Ledger) -> Vec<String> {
+    let Kind::Source(source) = &asset.kind else { return vec![] };
+    let mut files = ledger.deliveries.iter().filter(|(_, delivery)| !is_pushed(delivery));
+    if !matches!(source.origin, Origin::Files { .. }) || !files.all(|(name, _)| tidegate_sources::is_text(name)) {
+        return vec![];
+    }
+    let learned: Learned = serde_json::from_value(ledger.notes.learned.clone()).unwrap_or_default();
+    let words = source.reading.nulls.as_deref().unwrap_or(learned.nulls());
+    words.iter().cloned().chain([String::new()]).collect()
 }

@@ -1,18 +1,25 @@
 //! Reads the pushed rows that a group's store has not seen, and makes revisions of them.
 
 use tidegate_core::Instant;
-use tidegate_store::{Store, select};
+use tidegate_store::{Ledger, Store, select};
 
 use super::Group;
 use super::inlet::{Inlet, Kept};
-use super::log::{Log, Record};
+use super::log::{Log, Record, Segment};
 use super::route::{Arrival, Revised, Route};
-use super::waiting::{joined, waiting};
+use super::waiting::{joined, lacked, waiting};
 use crate::{Error, Result, Runner};
 
-/// What the waiting rows from number `since` on give a group.
-pub(super) fn replay(runner: &Runner, group: &Group, route: &Route, since: u64, horizon: Instant) -> Result<Revised> {
-    let records = unseen(runner.store, &route.source, &Log::new(runner.store, &route.source), since)?;
+/// What a group is given by the pushed rows from number `since` on that `table`, by default the published one, lacks.
+pub(super) fn replay(
+    runner: &Runner,
+    group: &Group,
+    route: &Route,
+    (since, table): (u64, Option<&Ledger>),
+    horizon: Instant,
+) -> Result<Revised> {
+    let log = Log::new(runner.store, &route.source);
+    let records = read(&log, &lacked(runner.store, &route.source, &log, table)?, since)?;
     if records.is_empty() {
         return Ok(Revised::default());
     }
@@ -22,8 +29,12 @@ pub(super) fn replay(runner: &Runner, group: &Group, route: &Route, since: u64, 
 
 /// The waiting rows from number `since` on.
 pub(super) fn unseen(store: &Store, source: &str, log: &Log, since: u64) -> Result<Vec<Record>> {
+    read(log, &waiting(store, source, log)?, since)
+}
+
+fn read(log: &Log, segments: &[Segment], since: u64) -> Result<Vec<Record>> {
     let mut records = Vec::new();
-    for segment in waiting(store, source, log)?.iter().filter(|segment| segment.rows.end > since) {
+    for segment in segments.iter().filter(|segment| segment.rows.end > since) {
         records.extend(log.read(segment)?.into_iter().filter(|(rows, _)| rows.end > since));
     }
     joined(&records)

@@ -16,7 +16,8 @@ use tidegate_store::{Basis, Ledger, ORIGIN};
 use tidegate_temporal::cell::{Encoder, write_string};
 use tidegate_temporal::{EventRows, Events};
 
-use super::inlet::{Inlet, Kept, uses_time};
+use super::inlet::{Inlet, Kept};
+use super::present::uses_time;
 use super::waiting::{AFTER_FILES, is_pushed, is_upserted, takes_pushes};
 use crate::decide::wanted;
 use crate::engine::{RowStep, Table};
@@ -55,7 +56,7 @@ pub(super) enum Arrival<'a> {
 pub(super) type Revised = (Vec<Revision>, Vec<Item>);
 
 /// The assets that a route could lead through, from the source to the group's table. It plans no SQL.
-pub(super) fn path<'a>(runner: &Runner<'a>, group: &FeatureGroup) -> Option<Vec<&'a Asset>> {
+pub(crate) fn path<'a>(runner: &Runner<'a>, group: &FeatureGroup) -> Option<Vec<&'a Asset>> {
     let mut path = vec![runner.project.assets.get(&group.from.value)?];
     while !is_upserted(path[0]) {
         let (step, inputs) = (path[0], path[0].inputs());

@@ -9,17 +9,16 @@ use tidegate_core::{Column, Digest, Duration, Instant};
 use tidegate_online::{Header, Lookups, Place, Shape, Update};
 use tidegate_project::sql::TableName;
 use tidegate_project::{Asset, FeatureGroup, Kind};
-use tidegate_store::{Basis, Build, Ledger, Status, Store};
+use tidegate_store::{Basis, Ledger, Store};
 
+use super::Group;
 use super::changes::{Change, Files, Filling};
 use super::log::Log;
 use super::replay::replay;
 use super::route::{self, Route, basis, is_edited};
-use super::waiting::{PUSHED, delete_consumed, is_upserted};
-use super::{Group, LOCK, lock, place};
+use super::waiting::{PUSHED, is_upserted};
 use crate::features::Bound;
-use crate::job::published;
-use crate::model::{Definition, as_built, retired};
+use crate::model::{Retired, derivation};
 use crate::{Error, Result, Runner, tables};
 
 /// How long after its time a row may still be asked about, whatever runs have happened meanwhile.
@@ -31,6 +30,8 @@ pub(super) struct Wanted<'a> {
     pub definition: &'a FeatureGroup,
     /// From an upserted source to the group's table, if a route could lead that way.
     path: Option<Vec<&'a Asset>>,
+    /// What says how far the path's steps have let the source through. None if no run builds them any longer.
+    gates: Option<&'a Store>,
 }
 
 /// The groups that have been built.
@@ -38,69 +39,9 @@ pub(super) fn groups<'a>(runner: &Runner<'a>) -> Vec<Wanted<'a>> {
     let wanted = |asset: &'a Asset| {
         let Kind::Features(definition) = &asset.kind else { return None };
         let is_built = [&asset.name, &definition.from.value].iter().all(|name| runner.store.head(name).version > 0);
-        is_built.then(|| Wanted { asset, definition, path: route::path(runner, definition) })
+        is_built.then(|| Wanted { asset, definition, path: route::path(runner, definition), gates: Some(runner.store) })
     };
     runner.project.assets.values().filter_map(wanted).collect()
-}
-
-/// Brings up to date a group that only a champion still needs. Runs leave that to the server, and only spare its store.
-pub(super) fn sync_retired(runner: &Runner, retired: &Definition, place: &dyn Place) -> Result<Group> {
-    let (project, name) = retired.restored(runner.project)?;
-    let (runner, asset) = (&Runner { project: &project, ..runner.clone() }, project.asset(&name)?);
-    let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
-    let group = Wanted { asset, definition, path: route::path(runner, definition) }.sync(runner, place, false)?;
-    Ok(Group { stops_backdating: false, ..group })
-}
-
-/// Keeps the online store up to date, if it is in use. A group whose store cannot be updated has failed.
-pub(crate) fn after_run(runner: &Runner, builds: &mut Vec<Build>) {
-    let path = runner.store.local(LOCK);
-    if !path.exists() && (runner.project.online.is_none() || groups(runner).is_empty())
-        || runner.cancel.check().is_err()
-    {
-        return;
-    }
-    let built = as_built(runner);
-    let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
-    let groups = groups(runner);
-    let turn = lock(&path);
-    let mut note = |asset: &Asset, outcome: Result<()>| {
-        let Err(error) = outcome else { return };
-        let error = Some(runner.project.env.redact(&format!("the online store was not brought up to date: {error}")));
-        let place = builds.iter().position(|build| build.name == asset.name).unwrap_or(builds.len());
-        builds.extend(
-            (place == builds.len())
-                .then(|| published(Build::default(), runner.project, asset, &runner.store.head(&asset.name))),
-        );
-        if builds[place].status.is_settled() {
-            (builds[place].status, builds[place].error) = (Status::Failed, error);
-            runner.observer.finished(&builds[place]);
-        } else {
-            builds[place].notices.extend(error);
-        }
-    };
-    let place =
-        turn.as_ref().map_err(ToString::to_string).and_then(|_| place(runner).map_err(|error| error.to_string()));
-    for group in &groups {
-        let update = |place: &dyn Place| match group.touch(runner, place)? {
-            true => Ok(()),
-            false => group.sync(runner, place, true).map(drop),
-        };
-        let place = place.as_deref().map_err(|summary| Error::Compute { summary: summary.clone(), detail: None });
-        note(group.asset, place.and_then(update));
-    }
-    // What is left over is only space, and the next run tries again.
-    let retired = retired(runner);
-    let kept = Vec::from_iter(groups.iter().map(|group| &group.asset.name).chain(retired.keys()).map(String::as_str));
-    place.iter().for_each(|place| drop(place.keep_only(&kept)));
-    for source in runner.project.assets.values().filter(|asset| is_upserted(asset) && turn.is_ok()) {
-        note(source, delete_consumed(runner.store, &source.name));
-    }
-    if runner.as_of > runner.store.now() {
-        let notice = format!("`$as_of` is in the future, so lookups are as of {} until the next run", runner.as_of);
-        let served = builds.iter_mut().filter(|build| groups.iter().any(|group| group.asset.name == build.name));
-        served.for_each(|build| build.notices.push(notice.clone()));
-    }
 }
 
 /// The header as of this run. Its horizon is a midnight, since that is the time of a row which has only a date.
@@ -111,6 +52,30 @@ fn advanced(runner: &Runner, header: Header) -> Header {
 }
 
 impl Wanted<'_> {
+    /// Does `work` on a group that only a champion still needs, with the runner that it has to be seen by.
+    pub fn retired(
+        today: &Runner,
+        Retired { name, definition, derivation, .. }: &Retired,
+        work: impl FnOnce(&Runner, &Wanted) -> Result<Group>,
+    ) -> Result<Group> {
+        let then = derivation.as_ref().map(|then| then.restored(today)).transpose()?;
+        let (project, store) = then.as_ref().map_or((today.project, today.store), |(project, store)| (project, store));
+        let project = &definition.restored(project, name)?;
+        let (runner, asset) = (&Runner { project, store, ..today.clone() }, project.asset(name)?);
+        let Kind::Features(definition) = &asset.kind else { unreachable!("it was restored as a group") };
+        let path = match derivation {
+            None => route::path(runner, definition),
+            Some(then) => {
+                let source = then.source.iter().filter_map(|name| project.assets.get(name)).find(|it| is_upserted(it));
+                let steps = then.steps.iter().filter_map(|step| project.assets.get(&step.name));
+                source.map(|source| [source].into_iter().chain(steps).collect())
+            }
+        };
+        let is_built = path.iter().flatten().all(|asset| today.project.assets.contains_key(&asset.name));
+        let group = work(runner, &Wanted { asset, definition, path, gates: is_built.then_some(today.store) })?;
+        Ok(Group { stops_backdating: false, ..group })
+    }
+
     /// Of all that the store depends on besides rows. If it changes, the store is filled anew.
     fn definition(&self, runner: &Runner) -> Result<Digest> {
         let (store, own) = (runner.store, basis(runner, self.asset));
@@ -147,7 +112,7 @@ impl Wanted<'_> {
     }
 
     /// Whether the store lacked nothing but the run's `$as_of`. It opens no table and plans no SQL.
-    fn touch(&self, runner: &Runner, place: &dyn Place) -> Result<bool> {
+    pub fn touch(&self, runner: &Runner, place: &dyn Place) -> Result<bool> {
         let store = place.store(&self.asset.name);
         let wanted = (self.definition(runner)?, self.tables(runner.store), self.pushed(runner.store)?);
         let is_current = |header: &Header| {
@@ -160,24 +125,24 @@ impl Wanted<'_> {
         Ok(true)
     }
 
-    /// The source as the steps on the path last saw it, if it has moved on since.
-    fn seen(&self, store: &Store) -> Result<Option<TableName>> {
-        let path = self.path.as_deref().unwrap_or_default();
+    /// Whether its path starts at this source, and a step on it has not been built from the latest of its input.
+    pub fn is_behind(&self, source: &str) -> bool {
+        let (Some(store), Some(path)) = (self.gates, &self.path) else { return false };
         let is_behind = |pair: &[&Asset]| {
-            store
-                .head(&pair[1].name)
-                .basis
-                .inputs
-                .values()
-                .any(|seen| seen.content != store.head(&pair[0].name).content.table)
+            let seen = store.head(&pair[1].name).basis.inputs.get(&pair[0].name).copied();
+            seen.is_some_and(|seen| seen.content != store.head(&pair[0].name).content.table)
         };
-        if !path.windows(2).any(is_behind) {
-            return Ok(None);
-        }
+        path[0].name == source && path.windows(2).any(is_behind)
+    }
+
+    /// The source as the steps on the path last saw it, if it has moved on since.
+    fn seen(&self) -> Result<Option<TableName>> {
+        let behind = self.gates.zip(self.path.as_ref()).filter(|(_, path)| self.is_behind(&path[0].name));
+        let Some((store, path)) = behind else { return Ok(None) };
         let mut table = TableName::published(&self.definition.from.value);
         for input in path.iter().rev().skip(1) {
             let (head, _) = tables::find(store, &table, None)?;
-            let seen = head.basis.inputs.values().next().map(|seen| seen.version);
+            let seen = head.basis.inputs.get(&input.name).map(|seen| seen.version);
             table = TableName { version: seen, ..TableName::published(&input.name) };
         }
         Ok(Some(table))
@@ -197,17 +162,17 @@ impl Wanted<'_> {
     }
 
     /// Why its store stands still, if it does.
-    pub fn held(&self, store: &Store, group: &Group) -> Result<Option<String>> {
-        Ok(match &group.route {
+    pub fn held(&self, store: &Store, group: &Group) -> Option<String> {
+        match &group.route {
             _ if store.head(&self.asset.name).stopped => Some("its gate has stopped it".to_owned()),
-            Some(route) if self.seen(store)?.is_some() => {
+            Some(route) if self.is_behind(&route.source) => {
                 Some(format!("`{}` has not been built from the latest `{}`", self.definition.from.value, route.source))
             }
             _ => None,
-        })
+        }
     }
 
-    fn compile(&self, runner: &Runner, place: &dyn Place) -> Result<Group> {
+    pub fn compile(&self, runner: &Runner, place: &dyn Place) -> Result<Group> {
         let (store, bindings, unused) = (runner.store, runner.bindings(), Basis::default());
         let job = runner.job(self.asset, &bindings, &unused, &[], 0);
         let bound = Bound::compile(&job, self.definition, self.definition.values.iter().collect())?;
@@ -221,8 +186,10 @@ impl Wanted<'_> {
         let shape =
             Shape { group: bound.group.clone(), entity: kinds(&bound.reader.entity), key: kinds(&bound.reader.key) };
         let (own, created) = (basis(runner, self.asset), store.head(&self.asset.name).created);
-        let digest =
-            Digest::of(&(own.settings, own.variables, created, &shape.entity, &shape.key, &shape.group.inputs));
+        // With the steps in it, a server that has yet to hear of an edit to them finds the store lost, and waits.
+        let steps = derivation::code(store, &self.definition.from.value);
+        let types = (&shape.entity, &shape.key, &shape.group.inputs);
+        let digest = Digest::of(&(own.settings, own.variables, created, steps, types));
         let needed = route.as_ref().map(|route| route.needs(&bound.reader));
         Ok(Group {
             name: self.asset.name.clone(),
@@ -263,24 +230,24 @@ impl Wanted<'_> {
             horizon,
             ..Header::default()
         };
-        let with_pushes = |change: Change, since: u64| -> Result<Change> {
+        let with_pushes = |change: Change, since: u64, table: Option<&Ledger>| -> Result<Change> {
             if let (Change::Revise(rows, signs), Some(route)) = (&change, &group.route) {
-                let (more_rows, more_signs) = replay(runner, &group, route, since, horizon)?;
+                let (more_rows, more_signs) = replay(runner, &group, route, (since, table), horizon)?;
                 rows.add(more_rows)?;
                 signs.add(more_signs)?;
             }
             Ok(change)
         };
-        let is_held = self.held(store, &group)?.is_some();
+        let is_held = self.held(store, &group).is_some();
         if let Some(before) = before.filter(|before| is_held || before.tables == tables) {
             let after = Header { tables: before.tables, serial: before.serial, ..after };
             if after != before {
-                let change = with_pushes(Change::from((vec![], vec![])), before.pushed)?;
+                let change = with_pushes(Change::from((vec![], vec![])), before.pushed, None)?;
                 change.apply(&group, Update::change(online, before, after), None)?;
             }
             return Ok(group);
         }
-        let ledger: Arc<Ledger> = match (&group.route, self.seen(store)?) {
+        let ledger: Arc<Ledger> = match (&group.route, self.seen()?) {
             (Some(_), Some(seen)) => tables::find(store, &seen, None)?.1,
             (Some(route), None) => store.ledger(&route.source)?,
             (None, _) => store.ledger(&self.definition.from.value)?,
@@ -292,14 +259,17 @@ impl Wanted<'_> {
         let change = files.map(|files: Files| filling.since(&files)).transpose()?.flatten();
         if let Some((before, change)) = before.zip(change) {
             use tidegate_online::Error::{Damaged, Lost, Moved};
-            match with_pushes(change, before.pushed)?.apply(&group, Update::change(online, before, after), note.clone())
-            {
+            match with_pushes(change, before.pushed, None)?.apply(
+                &group,
+                Update::change(online, before, after),
+                note.clone(),
+            ) {
                 Err(Lost | Moved | Damaged) => {}
                 other => return other.map(|()| group).map_err(Error::from),
             }
         }
         let all = filling.since(&Files::new())?.ok_or_else(|| Error::compute("a table has lost a file"))?;
-        with_pushes(all, 0)?.apply(&group, Update::fill(online, after)?, note)?;
+        with_pushes(all, 0, Some(&ledger))?.apply(&group, Update::fill(online, after)?, note)?;
         Ok(group)
     }
 

@@ -30,7 +30,6 @@ use super::{Ask, Features, Group, LOCK, lock};
 use crate::features::{Bound, Feeding};
 use crate::intake::numbered;
 use crate::private::private_columns;
-use crate::records::last_as_of;
 use crate::{Error, Result, Runner};
 
 /// How many differences of a group are shown.
@@ -72,7 +71,7 @@ pub fn verify(runner: &Runner, names: &[String], most_keys: usize) -> Result<Vec
         let features = Features::inspect(runner)?;
         let names = names.iter().map(|name| Ok(features.group(name)?.name.clone())).collect::<Result<Vec<_>>>()?;
         let (store, mut all) = (&features.store, Vec::new());
-        let runner = &Runner { store, as_of: last_as_of(store)?, ..runner.clone() };
+        let runner = &Runner { store, as_of: features.as_of, ..runner.clone() };
         for wanted in groups(runner).iter().filter(|wanted| names.is_empty() || names.contains(&wanted.asset.name)) {
             match compare(runner, wanted, features.group(&wanted.asset.name)?, most_keys)? {
                 Some(verified) => all.push(verified),
@@ -90,7 +89,7 @@ pub fn verify(runner: &Runner, names: &[String], most_keys: usize) -> Result<Vec
 /// None if the tables have changed since they were opened.
 fn compare(runner: &Runner, wanted: &Wanted, group: &Group, most_keys: usize) -> Result<Option<Verified>> {
     let (store, name) = (runner.store, group.name.clone());
-    if let Some(why) = wanted.held(store, group)? {
+    if let Some(why) = wanted.held(store, group) {
         return Ok(Some(Verified { group: name, skipped: Some(why), ..Verified::default() }));
     }
     let (bindings, basis, definition) = (runner.bindings(), Basis::default(), wanted.definition);

@@ -54,12 +54,17 @@ pub(super) fn consumed(ledger: &Ledger) -> u64 {
 
 /// The segments that are neither consumed nor rejected.
 pub(super) fn waiting(store: &Store, source: &str, log: &Log) -> Result<Vec<Segment>> {
+    lacked(store, source, log, None)
+}
+
+/// The same, as far as they are still on disk, for an earlier version of the table.
+pub(super) fn lacked(store: &Store, source: &str, log: &Log, table: Option<&Ledger>) -> Result<Vec<Segment>> {
     let mut segments = log.segments()?;
     segments.retain(|segment| !log.is_empty(segment));
     if !segments.is_empty() {
         let ledger = store.ledger(source)?;
         let is_rejected = |segment: &Segment| ledger.notes.set_aside.values().any(|name| *name == segment.name());
-        segments.retain(|segment| !segment.is_consumed(&ledger) && !is_rejected(segment));
+        segments.retain(|segment| !segment.is_consumed(table.unwrap_or(&ledger)) && !is_rejected(segment));
     }
     Ok(segments)
 }

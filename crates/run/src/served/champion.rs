@@ -10,7 +10,6 @@ use serde_json::{Map, Value};
 use tidegate_core::{Cancel, Clock, Column, Digest, Instant, Type, conform, schema_of};
 use tidegate_project::Env;
 use tidegate_python::Workers;
-use tidegate_store::Store;
 
 use super::inputs::{Layout, Sources};
 use super::{Header, Log};
@@ -52,15 +51,8 @@ pub enum Unanswered {
 }
 
 impl Champion {
-    /// The models that have one.
-    pub fn names(store: &Store) -> Vec<String> {
-        store.models()
-    }
-
-    /// It looks features up in the [`Features`] of the same project. `before` is what has served this model until now.
-    pub fn load(runner: &Runner, name: &str, before: Option<&Self>) -> Result<Self> {
-        let built = crate::model::as_built(runner);
-        let runner = &Runner { project: built.as_ref().unwrap_or(runner.project), ..runner.clone() };
+    /// It must be asked with these same `features`. `before` is what has served this model until now.
+    pub fn load(runner: &Runner, features: &Features, name: &str, before: Option<&Self>) -> Result<Self> {
         let (project, store) = (runner.project, runner.store);
         let head = store.head(name);
         // An instance that is dropped and built again numbers its versions anew.
@@ -91,7 +83,7 @@ impl Champion {
         let champion = Self {
             name: name.to_owned(),
             created: head.created,
-            sources: Sources::new(runner, assembly),
+            sources: Sources::new(features, assembly)?,
             as_trained: layout(assembly.columns.clone())?,
             widened: layout(assembly.columns.iter().map(widen).collect()).ok(),
             logged: inputs.iter().chain(keys).cloned().collect(),

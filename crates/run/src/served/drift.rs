@@ -7,10 +7,11 @@ use std::path::Path;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use serde::{Deserialize, Serialize};
 use tidegate_core::words::number;
 use tidegate_core::{Column, Digest};
 use tidegate_profile::fingerprint::row_hashes;
-use tidegate_profile::{Baseline, Profile, Profiler};
+use tidegate_profile::{Baseline, Profile, Profiler, Verdict};
 use tidegate_project::Project;
 use tidegate_store::{Store, select};
 
@@ -33,6 +34,13 @@ const MOST_SEGMENTS: usize = 64;
 
 const VERDICT: &str = "drift.json";
 
+#[derive(Serialize, Deserialize)]
+struct Departure {
+    input: String,
+    is_fault: bool,
+    sentence: String,
+}
+
 /// From a fair sample of the train rows' inputs.
 pub(crate) fn baseline(inputs: &[Column], private: &BTreeSet<String>, typical: &RecordBatch) -> Result<Baseline> {
     let mut baseline = Baseline::default();
@@ -47,8 +55,16 @@ pub(crate) fn baseline(inputs: &[Column], private: &BTreeSet<String>, typical: &
 /// A sentence for each input that is served unlike it was trained. A log that cannot be read stops nothing.
 pub fn notices(project: &Project, store: &Store, model: &str) -> Vec<String> {
     let Some(champion) = store.head(model).champion else { return vec![] };
-    recall(project, store, model, champion)
-        .unwrap_or_else(|error| vec![format!("its served inputs could not be compared with training: {error}")])
+    match recall(project, store, model, champion) {
+        Ok(found) => found.into_iter().map(|departure| departure.sentence).collect(),
+        Err(error) => vec![format!("its served inputs could not be compared with training: {error}")],
+    }
+}
+
+/// The inputs that depart so far that they would stop a source's gate.
+pub fn faults(project: &Project, store: &Store, model: &str) -> Result<Vec<String>> {
+    let found = store.head(model).champion.map(|champion| recall(project, store, model, champion)).transpose()?;
+    Ok(found.into_iter().flatten().filter(|departure| departure.is_fault).map(|departure| departure.input).collect())
 }
 
 /// A verdict may quote a common value of the rows that it was reached on.
@@ -56,7 +72,7 @@ pub(super) fn forget(folder: &Path) {
     std::fs::remove_file(folder.join(VERDICT)).ok();
 }
 
-fn recall(project: &Project, store: &Store, model: &str, champion: u64) -> Result<Vec<String>> {
+fn recall(project: &Project, store: &Store, model: &str, champion: u64) -> Result<Vec<Departure>> {
     let folder = folder(store, model);
     let mut latest: Vec<_> = paths(&folder)?.into_iter().rev().take(MOST_SEGMENTS).collect();
     if latest.is_empty() {
@@ -96,7 +112,7 @@ fn judge(
     champion: u64,
     private: BTreeSet<String>,
     rows: &[RecordBatch],
-) -> Result<Vec<String>> {
+) -> Result<Vec<Departure>> {
     let mut method = Version::load(store, model, Some(champion))?.method;
     for column in &private {
         method.baseline.conceal(column);
@@ -106,7 +122,9 @@ fn judge(
     let findings = method.baseline.judge("served rows", &served, &BTreeMap::new());
     let sentence = |finding: tidegate_profile::Finding| {
         let (input, diagnosis) = (finding.column?, finding.diagnosis?);
-        Some(format!("`{input}` is not as in training, in version {champion}'s last {count} predictions: {diagnosis}"))
+        let sentence =
+            format!("`{input}` is not as in training, in version {champion}'s last {count} predictions: {diagnosis}");
+        Some(Departure { input, is_fault: finding.verdict == Verdict::Fault, sentence })
     };
     Ok(findings.into_iter().filter_map(sentence).collect())
 }

@@ -9,7 +9,6 @@ use arrow::compute::concat_batches;
 use serde_json::{Map, Value};
 use tidegate_core::{Column, Instant, Type, Zone, conform, schema_of};
 
-use crate::Runner;
 use crate::engine::Formula;
 use crate::model::{Assembly, Lookup};
 use crate::online::{Ask, Cell, Features, Own, Refusal, cell_of_json};
@@ -42,12 +41,12 @@ struct Alike<'a> {
 }
 
 impl Sources {
-    pub fn new(runner: &Runner, assembly: &Assembly) -> Self {
+    pub fn new(Features { project, store, .. }: &Features, assembly: &Assembly) -> crate::Result<Self> {
         let served = |lookup: &Lookup| {
-            let (group, values) = lookup.definition.served_as(runner);
-            (lookup.clone(), group, values)
+            let (group, values) = lookup.definition.served_as(project, store)?;
+            Ok((lookup.clone(), group, values))
         };
-        Self { lookups: assembly.lookups.iter().map(served).collect(), zone: runner.project.zone }
+        Ok(Self { lookups: assembly.lookups.iter().map(served).collect::<crate::Result<_>>()?, zone: project.zone })
     }
 
     /// The `wanted` columns, of which the first `inputs` are needed, and the rest are null where a row lacks them.

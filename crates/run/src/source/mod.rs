@@ -70,6 +70,7 @@ pub(crate) fn build(job: &Job, source: &Source, supply: Supply) -> Result<Build>
             }
             other => other?,
         }
+        intake.kept_out.record(&mut ledger.notes.kept_out);
         let gathered = intake.finish()?;
         report.notices.extend(notices);
         ledger.notes.learned = serde_json::to_value(learned).map_err(Error::compute)?;

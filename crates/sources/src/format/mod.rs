@@ -71,6 +71,11 @@ fn recognise(name: &str) -> (Option<Packing>, Result<Format, Flaw>) {
     (packing, format)
 }
 
+/// Whether the file's values are written as text, in which some words stand for a missing one.
+pub fn is_text(name: &str) -> bool {
+    matches!(recognise(name).1, Ok(Format::Delimited { .. } | Format::Json { .. }))
+}
+
 /// A guess at how many bytes there are to parse.
 pub fn text_size(found: &Found) -> u64 {
     found.size * if recognise(&found.path.to_string_lossy()).0.is_some() { 4 } else { 1 }

@@ -33,6 +33,10 @@ pub(super) struct LearnedColumn {
 }
 
 impl Learned {
+    pub fn nulls(&self) -> &[String] {
+        self.nulls.as_deref().unwrap_or_default()
+    }
+
     /// In order. One that has only been empty is text for now.
     pub fn columns(&self) -> Vec<Column> {
         self.columns.iter().map(|column| Column::new(&column.name, column.kind.clone().unwrap_or(Type::Text))).collect()

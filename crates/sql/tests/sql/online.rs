@@ -74,7 +74,8 @@ fn deliver(site: &Site, name: &str, rows: &[Vec<Value>]) {
 
 impl World {
     fn new(seed: u64, random: &mut ChaCha8Rng) -> Self {
-        let (site, redis) = (Site::new(Zone::UTC), (seed % 2 == 1).then(Redis::new));
+        let (mut site, redis) = (Site::new(Zone::UTC), (seed % 2 == 1).then(Redis::new));
+        site.keeps_up = true;
         redis.iter().for_each(|redis| site.settings(&redis.setting()));
         let source =
             "source: {files: data/*.jsonl}\ndrift: off\ncolumns: {amount: {type: float}, card: {type: text}}\n";

@@ -20,7 +20,8 @@ fn a_rewrite_beside_a_writer_takes_only_the_rows_that_it_should() {
     ]);
     site.run();
     site.runner(&site.store(), |runner| {
-        let (features, champion) = (Features::open(runner).unwrap(), Champion::load(runner, "m", None).unwrap());
+        let features = Features::open(runner).unwrap();
+        let champion = Champion::load(runner, &features, "m", None).unwrap();
         let ask = |id: i64| {
             let row = json!({"id": id, "x": 1}).as_object().unwrap().clone();
             champion.predict((&features, runner.python), &[row], None, &runner.cancel).unwrap().ids.remove(0)

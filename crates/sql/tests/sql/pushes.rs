@@ -17,7 +17,7 @@ pub fn cards(more: &str) -> Site {
         ("assets/orders.yaml", &format!("source: {{files: data/*.csv}}\nkey: id\nupsert: {{order_by: seq}}\n{more}")),
         ("assets/card.yaml", &group("orders")),
     ]);
-    site.as_of = site.time("2026-05-01T10:50:00Z");
+    (site.as_of, site.keeps_up) = (site.time("2026-05-01T10:50:00Z"), true);
     site
 }
 
@@ -126,7 +126,7 @@ fn values_of_every_type_reach_the_table_as_they_were_pushed() {
     assert_eq!(
         site.query("select id, note is null, note, price, day, ok, tags, place from orders where id > 1"),
         [
-            "10,false,,0.10,2026-05-02,false,[, ],{x: 10}",
+            "10,true,,0.10,2026-05-02,false,[, ],{x: 10}",
             "11,false,NA,0.10,2026-05-02,false,[NA, ],{x: 11}",
             "12,false, 007 ,0.10,2026-05-02,false,[ 007 , ],{x: 12}"
         ]
@@ -347,9 +347,15 @@ fn a_stopped_step_neither_loses_pushes_nor_lets_its_input_through() {
     push(&open(&site), json!({"id": 4, "amount": 8.0})).unwrap();
     assert_eq!(look(&features), Ok((8.0, 4)));
 
-    // Filled anew, it has the step's last good version and what still waits.
+    // Filled anew, it has the step's last good version and every push since, loaded or not.
+    assert_eq!(site.try_run().unwrap().status, RunStatus::Stopped);
     site.runner(&site.store(), online::destroy).unwrap();
-    assert_eq!(look(&open(&site)), Ok((8.0, 3)));
+    assert_eq!(look(&open(&site)), Ok((8.0, 4)));
+
+    site.write("data/3.csv", "id,seq,card,ts,amount\n9,2,c1,2026-05-01T10:49:00Z,50\n");
+    site.run();
+    assert_eq!(look(&open(&site)), Ok((50.0, 5)));
+    assert!(site.files(LOG).iter().all(|name| site.read(name).is_empty()));
 }
 
 #[test]
@@ -370,4 +376,17 @@ fn erasing_takes_a_value_off_the_disk_under_a_running_server() {
     assert!(!is_on_disk(&site, "erase-me"));
     push(&features, json!({"id": 5, "amount": 9.0})).unwrap();
     assert_eq!((look(&features), site.run().assets[0].rows, look(&features)), (Ok((9.0, 4)), Some(4), Ok((9.0, 4))));
+}
+
+#[test]
+fn an_edit_to_a_step_that_no_run_has_built_changes_no_lookup() {
+    let site = cards("");
+    site.write("assets/clean.sql", "select * from orders");
+    site.write("assets/card.yaml", group("clean"));
+    site.run();
+    push(&open(&site), json!({})).unwrap();
+    site.write("assets/clean.sql", "select * from orders where amount < 1");
+    assert_eq!(look(&open(&site)), Ok((7.0, 3)));
+    site.run();
+    assert_eq!(look(&open(&site)), Ok((0.1, 1)));
 }

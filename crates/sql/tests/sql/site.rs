@@ -26,6 +26,8 @@ pub struct Site {
     zone: Zone,
     now: Arc<AtomicI64>,
     pub as_of: Instant,
+    /// Whether the clock is never behind `as_of`, as lookups need.
+    pub keeps_up: bool,
     pub disk: Arc<Disk>,
 }
 
@@ -51,7 +53,7 @@ impl Site {
     pub fn new(zone: Zone) -> Self {
         let folder = TempDir::new().unwrap();
         let disk = Disk::new(Arc::new(Folder(folder.path().join(".tidegate"))), None);
-        let site = Self { folder, zone, now: Arc::default(), as_of: Instant(0), disk };
+        let site = Self { folder, zone, now: Arc::default(), as_of: Instant(0), keeps_up: false, disk };
         site.settings("");
         Self { as_of: site.time("2026-03-03"), ..site }
     }
@@ -77,7 +79,7 @@ impl Site {
     }
 
     fn copy_to(&self, is_remote: bool, wanted: impl Fn(&str) -> bool) -> Self {
-        let mut copy = Self { as_of: self.as_of, ..Self::new(self.zone) };
+        let mut copy = Self { as_of: self.as_of, keeps_up: self.keeps_up, ..Self::new(self.zone) };
         let is_uploaded = |name: &str| is_remote && name.starts_with(".tidegate/");
         if is_remote {
             let storage = crate::s3::vacant(&copy.path(".tidegate"));
@@ -150,8 +152,8 @@ impl Site {
 
     /// A new view, as each command has.
     pub fn store(&self) -> Store {
-        let now = self.now.clone();
-        Store::open(self.disk.clone(), "default", Clock::new(move || Instant(now.load(SeqCst)))).unwrap()
+        let (now, least) = (self.now.clone(), if self.keeps_up { self.as_of.0 } else { 0 });
+        Store::open(self.disk.clone(), "default", Clock::new(move || Instant(now.load(SeqCst).max(least)))).unwrap()
     }
 
     pub fn runner<T>(&self, store: &Store, work: impl FnOnce(&Runner) -> T) -> T {
