@@ -18,6 +18,7 @@ QUERIES = {
     "inner join": "select t.name as ours, u.name from t join u on t.id = u.id",
     "full join": "select t.id as ours, u.id as theirs from t full join u on t.some = u.id and t.n < u.n",
     "anti join": "select id from t where not exists (select 1 from u where u.name = t.name and u.n = t.n)",
+    "not in": "select id from t where some not in (select id from u union all select n from u)",
     "join on a hot key": "select t.id, u.n from t left join u on t.hot = u.id",
     "ordered join": """select id, lag(m) over (partition by card order by id) as before from (
         select w.*, u.n as m from u join (select *, row_number() over (partition by card order by id) as r from t) w
@@ -29,6 +30,18 @@ QUERIES = {
     "a median": "select median(id) as middle, quantile_cont(some, 0.25) as low, max(name) from t, (values (1), (2))",
     "distinct values": "select card, count(distinct name) as names, count(distinct n), count(*) from t group by card",
     "lists": "select card, string_agg(name, ' ' order by id) as names from t group by card",
+}
+# These read no table, so they run on one thread, as a partition does. `wide` is too large to be held whole.
+ALONE = """with narrow as (select v from generate_series(1, 20000) g(v)),
+    wide as (select v, repeat(v::text || 'abcde', 400) as filler from narrow) """
+ON_ONE_THREAD = {
+    "a join with a limit": """select count(*) from (select a.v from generate_series(1, 60000) a(v)
+        join generate_series(1, 60000) b(v) on a.v = b.v limit 700)""",
+    "a join with a union": """select count(*), max(length(filler)) from wide
+        join (select v from narrow union all select v + 7 from narrow) both_ on wide.v = both_.v""",
+    "a join on keys that are mostly null": """select count(*), count(b.v), max(length(filler))
+        from (select case when v % 100 = 0 then v end as k, filler from wide) a full join narrow b on a.k = b.v""",
+    "a large limit": "select count(filler), sum(v) from (select * from wide order by filler, v limit 19500)",
 }
 
 
@@ -88,6 +101,30 @@ def test_a_query_that_spills_gives_duckdbs_answer(small, tables, name):
     query = QUERIES[name].replace("some", '"some"')
     assert in_order(small.query(query)) == in_order(database.sql(query).to_arrow_table())
     assert has_spilled(small)
+
+
+@pytest.mark.parametrize("name", ON_ONE_THREAD)
+def test_so_does_one_on_one_thread(small, name):
+    query = ALONE + ON_ONE_THREAD[name]
+    assert in_order(small.query(query)) == in_order(duckdb.sql(query).to_arrow_table())
+    assert has_spilled(small)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        """select count(m), sum(a + b), count(c) from (select median(v) as m, var_pop(v) as a, stddev_pop(v) as b,
+        stddev(v) as c from generate_series(1, 300000) g(v) group by v % 150000)""",
+        """select count(*), sum(k) from (select v * 1000 as k from generate_series(1, 2000000) g(v)) a
+        join (select v * 1001 as k from generate_series(1, 2000000) g(v)) b using (k)""",
+    ],
+    ids=["groups", "join"],
+)
+def test_narrow_rows_that_fit_may_need_parts_all_the_same(project, query):
+    """What is kept for each of them is many times their size."""
+    project.write("tidegate.yaml", "name: shop\nmemory: 128MB")
+    assert in_order(project.query(query)) == in_order(duckdb.sql(query).to_arrow_table())
+    assert has_spilled(project)
 
 
 def test_nothing_spills_by_default(loaded):

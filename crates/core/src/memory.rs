@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io};
 
+use bytesize::ByteSize;
 use sysinfo::System;
 
 /// What a thread may need for the batches that pass through it, which nobody counts.
@@ -36,11 +37,6 @@ impl Memory {
     /// it is first needed, and should be on a disk: the system's temporary folder is often memory itself.
     pub fn new(limit: Option<Size>, scratch: PathBuf) -> Self {
         Self { limit: limit.map_or_else(|| of_machine() / 5 * 3, |size| size.0), held: Arc::default(), scratch }
-    }
-
-    /// The same limit, with a count of its own.
-    pub fn apart(&self) -> Self {
-        Self { held: Arc::default(), ..self.clone() }
     }
 
     pub fn limit(&self) -> Size {
@@ -166,29 +162,18 @@ impl std::str::FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = match unit.trim().to_lowercase().trim_end_matches('b') {
-            "m" => Some(1e6),
-            "g" => Some(1e9),
-            "t" => Some(1e12),
-            "mi" => Some(2f64.powi(20)),
-            "gi" => Some(2f64.powi(30)),
-            "ti" => Some(2f64.powi(40)),
-            _ => None,
-        };
-        let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
-        let bytes = bytes.filter(|bytes| *bytes >= MB as f64);
-        bytes
-            .map(|bytes| Self(bytes as usize))
-            .ok_or_else(|| format!("`{text}` is not a size such as `512MB` or `4GB`"))
+        let bytes = text.parse().ok().map(|ByteSize(bytes)| usize::try_from(bytes).unwrap_or(usize::MAX));
+        let size = bytes.filter(|bytes| *bytes >= MB).map(Self);
+        size.ok_or_else(|| format!("`{text}` is not a size of 1MB or more, such as `512MB` or `4GB`"))
     }
 }
 
+/// Rounded up, so that a size which a message asks for is enough.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.div_ceil(MB) {
             megabytes @ ..1000 => write!(f, "{megabytes}MB"),
-            megabytes => write!(f, "{}GB", (megabytes as f64 / 100.0).round() / 10.0),
+            megabytes => write!(f, "{}GB", megabytes.div_ceil(100) as f64 / 10.0),
         }
     }
 }

@@ -4,13 +4,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
 
 use crate::Memory;
 
@@ -38,7 +39,7 @@ impl Scratch {
     }
 
     pub fn add(&self, bytes: &[u8]) -> io::Result<Stretch> {
-        let mut file = lock(&self.0);
+        let mut file = self.0.lock();
         let start = file.seek(SeekFrom::End(0))?;
         file.write_all(bytes)
             .map_err(|error| io::Error::new(error.kind(), format!("cannot spill to disk: {error}")))?;
@@ -46,7 +47,7 @@ impl Scratch {
     }
 
     pub fn get(&self, stretch: Stretch) -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (lock(&self.0), vec![0; stretch.length]);
+        let (mut file, mut bytes) = (self.0.lock(), vec![0; stretch.length]);
         file.seek(SeekFrom::Start(stretch.start))?;
         file.read_exact(&mut bytes)?;
         Ok(bytes)
@@ -74,7 +75,7 @@ impl Spill {
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
         writer.write(&RecordBatch::try_new_with_options(batch.schema(), arrays, &options)?)?;
         let stretch = self.scratch.add(&writer.into_inner()?)?;
-        lock(&self.parts[part]).push((stretch, rows));
+        self.parts[part].lock().push((stretch, rows));
         Ok(())
     }
 
@@ -87,21 +88,21 @@ impl Spill {
     }
 
     pub fn rows(&self, part: usize) -> usize {
-        lock(&self.parts[part]).iter().map(|(_, rows)| rows).sum()
+        self.parts[part].lock().iter().map(|(_, rows)| rows).sum()
     }
 
     pub fn batches(&self, part: usize) -> usize {
-        lock(&self.parts[part]).len()
+        self.parts[part].lock().len()
     }
 
     /// About what the part takes in memory.
     pub fn bytes(&self, part: usize) -> usize {
-        lock(&self.parts[part]).iter().map(|(stretch, _)| stretch.length).sum()
+        self.parts[part].lock().iter().map(|(stretch, _)| stretch.length).sum()
     }
 
     /// A part can be read any number of times.
     pub fn read(&self, part: usize) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + use<> {
-        let (scratch, stretches) = (self.scratch.clone(), lock(&self.parts[part]).clone());
+        let (scratch, stretches) = (self.scratch.clone(), self.parts[part].lock().clone());
         stretches.into_iter().map(move |(stretch, _)| {
             let batch = StreamReader::try_new(&scratch.get(stretch)?[..], None)?.next();
             batch.unwrap_or_else(|| Err(ArrowError::IpcError("a spilled batch is cut short".to_owned())))
@@ -116,8 +117,4 @@ pub fn bytes_of(batch: &RecordBatch) -> usize {
         texts + array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size())
     };
     batch.columns().iter().map(bytes).sum()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -69,10 +69,6 @@ impl Server {
         format!("http://{}", self.address)
     }
 
-    pub fn has_token(&self) -> bool {
-        self.token.is_some()
-    }
-
     /// Tells `observer` of each reply and how long it took, the guard's refusals included.
     pub fn observed(self, observer: impl Fn(&Uri, StatusCode, Duration) + Send + Sync + 'static) -> Self {
         Self { observer: Box::new(observer), ..self }

@@ -50,7 +50,7 @@ impl Destination {
         if !node.is_map() || node.entries()?.iter().any(|(key, _)| key.value.contains('/')) {
             return Err(unquoted("must be `{ webhook: \"${ALERT_URL}\" }` or `{ command: [./page.sh] }`"));
         }
-        let fields = node.fields(&["webhook", "command", "timeout"], &[])?;
+        let fields = node.fields(&["webhook", "command", "timeout"])?;
         let (channel, usual) = match fields.one_of(&["webhook", "command"])? {
             ("webhook", url) => {
                 let is_web = |text: &str| Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));

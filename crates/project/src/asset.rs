@@ -47,6 +47,11 @@ impl Asset {
         !matches!(self.kind, Kind::Features(_) | Kind::Model(_))
     }
 
+    /// Whether it is a step that is built a partition at a time.
+    pub fn is_sliced(&self) -> bool {
+        matches!(self.kind, Kind::Step(_)) && self.loading.partition.is_some()
+    }
+
     /// Whether its rows come from outside the project: a source, or partitions of a function that names no asset.
     pub fn reads_outside(&self) -> bool {
         matches!(self.kind, Kind::Source(_)) || self.function().is_some() && self.inputs().is_empty()

@@ -155,7 +155,7 @@ impl Asset {
     fn new(name: &str, file: &str, fields: &Fields, kind: Kind, loading: Loading, contract: Contract) -> Result<Self> {
         let once = Retry { attempts: 1, wait: Duration::seconds(1) };
         let retry = |node: &Node| {
-            let fields = node.fields(&["attempts", "wait"], &[])?;
+            let fields = node.fields(&["attempts", "wait"])?;
             let attempts = fields
                 .required("attempts")?
                 .number("a number of attempts from 1 to 100", |count| (1..=100).contains(count))?;
@@ -195,7 +195,7 @@ fn read_table(fields: &Fields, kind: &str, zone: Zone) -> Result<(Loading, Contr
 }
 
 fn table_fields<'a>(node: &'a Node, kinds: &[&str]) -> Result<Fields<'a>> {
-    node.fields(&[kinds, &contract::KEYS, &loading::KEYS, &COMMON].concat(), &[])
+    node.fields(&[kinds, &contract::KEYS, &loading::KEYS, &COMMON].concat())
 }
 
 /// The YAML between `/*---` and `---*/`, and the SQL around it, each on the lines where it stands in the file.

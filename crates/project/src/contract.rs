@@ -154,7 +154,7 @@ impl Contract {
     }
 
     fn read_column(&mut self, name: String, node: &Node) -> Result<()> {
-        let fields = node.fields(&[FACTS.as_slice(), &RULES].concat(), &[]).map_err(|problem| match node.text() {
+        let fields = node.fields(&[FACTS.as_slice(), &RULES].concat()).map_err(|problem| match node.text() {
             Ok(kind) => problem.hint(format!("write `{name}: {{ type: {kind} }}`")),
             Err(_) => problem,
         })?;
@@ -182,8 +182,7 @@ impl Contract {
             self.checks.push(Check::new(format!("{name}.type"), Test::Type(name.clone(), kind), node.line));
         }
         for (rule, node) in RULES.iter().filter_map(|rule| Some((*rule, fields.get(rule)?))) {
-            let long =
-                node.is_map().then(|| node.fields(&["value", "tolerate", "severity", "why"], &[])).transpose()?;
+            let long = node.is_map().then(|| node.fields(&["value", "tolerate", "severity", "why"])).transpose()?;
             let value = long.as_ref().map_or(Ok(node), |long| long.required("value"))?;
             if let Some(test) = read_rule(rule, name.clone(), value)? {
                 let check = Check::new(format!("{name}.{rule}"), test, node.line);
@@ -212,7 +211,7 @@ impl Check {
     pub(crate) fn read(node: &Node, of_metrics: bool) -> Result<Self> {
         let node = node.rejoined();
         let known = ["name", "expect", "scope", "tolerate", "severity", "why"];
-        let long = node.is_map().then(|| node.fields(&known, &[])).transpose()?;
+        let long = node.is_map().then(|| node.fields(&known)).transpose()?;
         let expression = Expression::read(long.as_ref().map_or(Ok(&node), |long| long.required("expect"))?)?;
         let (name, scope) = match &long {
             Some(long) => (long.read("name", Node::text)?, long.get("scope")),

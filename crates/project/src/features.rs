@@ -63,7 +63,7 @@ pub struct Guideline {
 
 impl FeatureGroup {
     pub(crate) fn read(node: &Node) -> Result<Self> {
-        let fields = node.fields(&["from", "entity", "time", "known_at", "ttl", "max_lag", "values"], &[])?;
+        let fields = node.fields(&["from", "entity", "time", "known_at", "ttl", "max_lag", "values"])?;
         let listed = fields.required("values")?.rejoined();
         let values: Vec<Feature> =
             listed.entries()?.iter().map(|(name, node)| Feature::read(&name.value, node)).collect::<Result<_>>()?;
@@ -109,7 +109,7 @@ impl Feature {
 
 impl TrainingSet {
     pub(crate) fn read(node: &Node, root: &Path) -> Result<Self> {
-        let fields = node.fields(&["from", "time", "features", "derive", "matures", "guideline"], &[])?;
+        let fields = node.fields(&["from", "time", "features", "derive", "matures", "guideline"])?;
         let mut derive = Vec::new();
         for (name, node) in fields.get("derive").map(Node::rejoined).as_ref().map_or(Ok(&[][..]), Node::entries)? {
             derive.push((name.value.clone(), Expression::read(node)?.row_wise()?));
@@ -136,7 +136,7 @@ impl TrainingSet {
 
 impl Pick {
     fn read(node: &Node) -> Result<Self> {
-        let long = node.is_map().then(|| node.fields(&["group", "values", "on", "prefix"], &[])).transpose()?;
+        let long = node.is_map().then(|| node.fields(&["group", "values", "on", "prefix"])).transpose()?;
         let Located { value: named, line } =
             long.as_ref().map_or(Ok(node), |long| long.required("group"))?.located()?;
         let (group, value) =

@@ -134,7 +134,7 @@ pub(crate) fn check_picks(assets: &Assets, set: &TrainingSet) -> Result<()> {
 }
 
 fn check_variables(asset: &Asset, vars: &Vars) -> Result<()> {
-    let sliced = matches!(asset.kind, Kind::Step(_)) && asset.loading.partition.is_some();
+    let sliced = asset.is_sliced();
     let built_in = if sliced { SLICE_VARIABLES } else { RUN_VARIABLES };
     let in_code = asset.code().into_iter().map(|sql| (sql, built_in));
     let in_checks = asset.contract.checks.iter().filter_map(|check| Some((check.test.sql()?, RUN_VARIABLES)));

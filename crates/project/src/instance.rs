@@ -65,7 +65,7 @@ impl Instance {
 
     /// The settings of one instance, whose `vars`, `online`, `engine` and `alerts` are read only if it is the chosen one.
     pub(crate) fn fields(node: &Node) -> Result<Fields<'_>> {
-        node.fields(&KEYS, &[])
+        node.fields(&KEYS)
     }
 
     pub(crate) fn read_all(node: &Node, zone: Zone) -> Result<Instances> {
@@ -102,10 +102,7 @@ impl Instance {
             }
             _ => {}
         }
-        let cut = |(column, time): &(Located<String>, Node)| {
-            let end = Instant::parse(&time.text()?, zone).map_err(|message| time.line.problem(message))?;
-            Ok((SourceColumn::read(column)?, end))
-        };
+        let cut = |(column, time): &(Located<String>, Node)| Ok((SourceColumn::read(column)?, time.instant(zone)?));
         Ok(Self {
             name: name.value.clone(),
             from,
@@ -169,7 +166,7 @@ impl Instance {
 
 impl Sample {
     fn read(node: &Node) -> Result<Self> {
-        let fields = node.fields(&["by", "share", "keys", "cover"], &[])?;
+        let fields = node.fields(&["by", "share", "keys", "cover"])?;
         let size = match fields.one_of(&["share", "keys"])? {
             ("share", node) => Size::Share(
                 node.number("a share above 0 and up to 1, such as 0.1", |share| *share > 0.0 && *share <= 1.0)?,

@@ -66,7 +66,7 @@ impl Loading {
 impl Upsert {
     fn read(node: &Node, key: &[String], spell: Spelling) -> Result<Self> {
         let whole = node.rejoined();
-        let fields = whole.fields(&["order_by", "keep", "delete_when"], &[])?;
+        let fields = whole.fields(&["order_by", "keep", "delete_when"])?;
         if key.is_empty() {
             return Err(node.line.problem("`upsert` needs a `key`").hint("add `key: COLUMN` beside it".to_owned()));
         }
@@ -87,9 +87,9 @@ impl Upsert {
 
 impl Partition {
     fn read(node: &Node, spell: Spelling, zone: Zone) -> Result<Self> {
-        let fields = node.fields(&["by", "every", "start", "end"], &[])?;
+        let fields = node.fields(&["by", "every", "start", "end"])?;
         let lengths = [("hour", Every::Hour), ("day", Every::Day), ("week", Every::Week), ("month", Every::Month)];
-        let instant = |node: &Node| Instant::parse(&node.text()?, zone).map_err(|message| node.line.problem(message));
+        let instant = |node: &Node| node.instant(zone);
         let (start, end) = (fields.read("start", instant)?, fields.read("end", instant)?);
         if end.is_some_and(|end| start.is_none_or(|start| end < start)) {
             return Err(node.line.problem("`end` needs a `start` that is not after it"));

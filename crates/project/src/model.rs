@@ -42,7 +42,7 @@ pub struct Predictions {
 impl Model {
     pub(crate) fn read(node: &Node, function: Option<Function>) -> Result<Self> {
         let known = ["from", "label", "inputs", "algorithm", "params", "split", "seeds", "promote_if", "allow_pii"];
-        let fields = node.fields(&known, &[])?;
+        let fields = node.fields(&known)?;
         let (label, listed) = (fields.required("label")?.text()?, fields.required("inputs")?);
         let inputs = listed.names()?;
         if inputs.iter().any(|input| input.eq_ignore_ascii_case(&label)) {
@@ -63,7 +63,7 @@ impl Model {
             ])?,
         };
         let nothing = Node::NOTHING;
-        let params = fields.get("params").unwrap_or(&nothing).fields(own, &[])?;
+        let params = fields.get("params").unwrap_or(&nothing).fields(own)?;
         let l2 =
             params.read("l2", |node| node.number("a number, 0 or more", |l2: &f64| l2.is_finite() && *l2 >= 0.0))?;
         let algorithm = match name {
@@ -115,7 +115,7 @@ impl Model {
 
 impl Predictions {
     pub(crate) fn read(node: &Node) -> Result<Self> {
-        let fields = node.fields(&["model", "from"], &[])?;
+        let fields = node.fields(&["model", "from"])?;
         Ok(Self { model: asset_name(fields.required("model")?)?, from: asset_name(fields.required("from")?)? })
     }
 }
@@ -152,7 +152,7 @@ fn read_trees(params: &Fields, l2: Option<f64>) -> Result<Trees> {
 }
 
 fn read_split(node: &Node) -> Result<Split> {
-    let fields = node.fields(&["test", "time", "group"], &[])?;
+    let fields = node.fields(&["test", "time", "group"])?;
     let test =
         fields.read("test", |node| node.number("a share above 0 and below 1", |share| *share > 0.0 && *share < 1.0))?;
     let by = match fields.any_of(&["time", "group"]).map(|_| fields.one_of(&["time", "group"])).transpose()? {

@@ -47,10 +47,6 @@ impl Line {
     pub fn problem(self, message: impl Into<String>) -> Problem {
         Problem { line: Some(self.0).filter(|line| *line > 0), ..Problem::new(message) }
     }
-
-    pub(crate) fn not_built(self, what: impl fmt::Display) -> Problem {
-        self.problem(format!("{what} is not built yet"))
-    }
 }
 
 impl Serialize for Line {

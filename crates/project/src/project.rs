@@ -154,7 +154,7 @@ impl Project {
             "alerts",
             "instances",
         ];
-        let fields = node.fields(&known, &[])?;
+        let fields = node.fields(&known)?;
         let name = fields.required("name")?.in_use(&env)?.text()?;
         let mut project = Self { root: root.to_owned(), name, ..Self::detached(env.clone()) };
         project.zone = fields.read("timezone", |node| read_zone(&node.in_use(&env)?))?.unwrap_or(project.zone);

@@ -25,7 +25,7 @@ impl Project {
         let path = self.root.join(SCORE_FILE);
         let read = || {
             let node = Node::parse(&read_text(&path)?, &self.env)?;
-            node.fields(known, &[])?;
+            node.fields(known)?;
             let test = |(name, node): &(Located<String>, Node)| Ok((name.value.clone(), self.declared(node)?));
             node.entries()?.iter().map(test).collect::<Result<_>>()
         };
@@ -44,7 +44,7 @@ impl Project {
                 _ => Err(node.line.problem(format!("there is no file `{written}` in the project"))),
             }
         };
-        let fields = node.fields(&["manual", "automated"], &[])?;
+        let fields = node.fields(&["manual", "automated"])?;
         Ok(Declared { manual: fields.read("manual", file)?, automated: fields.read("automated", file)? })
     }
 }

@@ -55,7 +55,7 @@ pub enum Gone {
 
 impl Source {
     pub(crate) fn read(node: &Node, contract: &Contract, upserts: bool) -> Result<Self> {
-        let fields = node.fields(&[ORIGINS.as_slice(), &FILE_KEYS, &DATABASE_KEYS].concat(), &[])?;
+        let fields = node.fields(&[ORIGINS.as_slice(), &FILE_KEYS, &DATABASE_KEYS].concat())?;
         let (kind, place) = fields.one_of(&ORIGINS)?;
         for (owner, keys) in [("files", FILE_KEYS.as_slice()), ("database", &DATABASE_KEYS)] {
             if let Some(key) = fields.any_of(keys).filter(|_| kind != owner) {

@@ -47,7 +47,7 @@ impl Project {
 
 impl StepTest {
     fn read(project: &Project, file: &str, node: &Node) -> Result<Self> {
-        let fields = node.fields(&["name", "asset", "given", "expect", "vars", "as_of", "partition"], &[])?;
+        let fields = node.fields(&["name", "asset", "given", "expect", "vars", "as_of", "partition"])?;
         let find = |Located { value, line }: &Located<String>| {
             project.asset(value).map_err(|problem| Problem { line: Some(line.0), ..problem })
         };
@@ -77,9 +77,8 @@ impl StepTest {
                     .hint(suggest(&name.value, project.vars.keys().map(String::as_str))));
             }
         }
-        let instant =
-            |node: &Node| Instant::parse(&node.text()?, project.zone).map_err(|message| node.line.problem(message));
-        let is_sliced = matches!(asset.kind, Kind::Step(_)) && asset.loading.partition.is_some();
+        let instant = |node: &Node| node.instant(project.zone);
+        let is_sliced = asset.is_sliced();
         if let Some(partition) = fields.get("partition").filter(|_| !is_sliced) {
             return Err(partition.line.problem(format!("`{}` is not a step with partitions", asset.name)));
         }

@@ -5,30 +5,15 @@ use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 use tidegate_core::words::{quoted, suggest};
+use tidegate_core::{Instant, Zone};
 
 use crate::Env;
 use crate::problem::{Line, Located, Problem, Result};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Literal {
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-    Text(String),
-}
-
-/// A single value. It displays as it was written, so one from the environment stays hidden.
-#[derive(Clone, PartialEq, Serialize)]
-pub struct Scalar {
-    pub value: Literal,
-    /// The text with its `${NAME}` references, if it had any.
-    pub written: Option<String>,
-}
+pub(crate) use crate::scalar::{Literal, Scalar};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -61,6 +46,20 @@ pub fn read_text(path: &Path) -> Result<String> {
     }
 }
 
+/// Reads `no` and `007` as text. A mistake is its line, and what is wrong there.
+pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, (Line, String)> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
+        (Line(error.location().map_or(0, |place| place.line() as u32)), said.to_owned())
+    })
+}
+
 impl Node {
     pub const NOTHING: Self = Self { line: Line(1), value: Value::Null };
 
@@ -68,15 +67,7 @@ impl Node {
         if text.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with('#')) {
             return Ok(Self::NOTHING);
         }
-        let options = serde_saphyr::options! {
-            strict_booleans: true,
-            leading_zero_numbers_as_strings: true,
-            with_snippet: false,
-        };
-        let mut node: Self = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-            let line = Line(error.location().map_or(0, |place| place.line() as u32));
-            let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
+        let mut node: Self = parse_yaml(text).map_err(|(line, said)| {
             let hint = "put quotes around text that holds `: `, ` #` or, between brackets, `,`, `[` or `{`";
             line.problem(format!("this is not valid YAML: {said}"))
                 .hint((!said.contains("duplicate")).then(|| hint.to_owned()))
@@ -143,6 +134,10 @@ impl Node {
         self.text()?.parse().map_err(|message: String| self.line.problem(message))
     }
 
+    pub fn instant(&self, zone: Zone) -> Result<Instant> {
+        Instant::parse(&self.text()?, zone).map_err(|message| self.line.problem(message))
+    }
+
     pub fn number<T: FromStr>(&self, what: &str, fits: impl Fn(&T) -> bool) -> Result<T> {
         self.text().ok().and_then(|text| text.parse().ok()).filter(fits).ok_or_else(|| self.expected(what))
     }
@@ -193,13 +188,10 @@ impl Node {
         }
     }
 
-    /// A mapping of settings. `later` are the keys that Tidegate reserves and does not yet act on.
-    pub fn fields(&self, known: &[&str], later: &[&str]) -> Result<Fields<'_>> {
+    /// A mapping of settings.
+    pub fn fields(&self, known: &[&str]) -> Result<Fields<'_>> {
         let entries = self.entries()?;
         for (Located { value: key, line }, _) in entries {
-            if later.contains(&key.as_str()) {
-                return Err(line.not_built(format_args!("`{key}`")));
-            }
             if !known.contains(&key.as_str()) {
                 return Err(line.problem(format!("unknown key `{key}`")).hint(suggest(key, known.iter().copied())));
             }
@@ -270,42 +262,6 @@ impl<'a> Fields<'a> {
             }
             _ => Err(self.line.problem(format!("expected one of {}", quoted(keys)))),
         }
-    }
-}
-
-impl Literal {
-    /// Reads a value from the command line or the environment, where all is text. `007` stays text.
-    pub fn guess(text: &str) -> Self {
-        serde_json::from_str(text)
-            .ok()
-            .filter(|value| !matches!(value, Self::Text(_)))
-            .unwrap_or_else(|| Self::Text(text.to_owned()))
-    }
-}
-
-impl fmt::Display for Literal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bool(value) => value.fmt(f),
-            Self::Int(value) => value.fmt(f),
-            Self::Float(value) => write!(f, "{value:?}"),
-            Self::Text(value) => value.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.written {
-            Some(written) => written.fmt(f),
-            None => self.value.fmt(f),
-        }
-    }
-}
-
-impl fmt::Debug for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

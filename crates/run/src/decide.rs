@@ -211,9 +211,7 @@ impl Reason {
             Self::Variable(name) => format!("`${name}` changed"),
             Self::Input(name) => format!("`{name}` changed"),
             Self::Lender(name) => format!("what it takes from `{name}` changed"),
-            Self::Time if matches!(asset.kind, Kind::Step(_)) && asset.loading.partition.is_some() => {
-                "partitions are due".to_owned()
-            }
+            Self::Time if asset.is_sliced() => "partitions are due".to_owned(),
             Self::Time => "time has moved".to_owned(),
             Self::Pushed(rows) => format!("{} waiting", tidegate_core::words::counted(*rows, "pushed row")),
             Self::Libraries => "Python or its libraries changed".to_owned(),

@@ -10,14 +10,14 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    lit, when,
+    lit,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -65,14 +65,6 @@ impl ExprPlanner for Planner {
             BinaryOperator::Multiply if are(DataType::is_integer) => Operation::Multiply,
             BinaryOperator::Divide if are(DataType::is_numeric) => Operation::Divide,
             BinaryOperator::DuckIntegerDivide if are(DataType::is_integer) => Operation::DivideWhole,
-            // In `n <> 0 and x / n > 1` the division must wait for its guard, which DataFusion does not promise.
-            BinaryOperator::And | BinaryOperator::Or if divides(&raw.right) => {
-                let RawBinaryExpr { op, left, right } = raw;
-                return Ok(PlannerResult::Planned(match op {
-                    BinaryOperator::And => left.clone().and(when(left.is_not_false(), right).end()?),
-                    _ => left.clone().or(when(left.is_not_true(), right).end()?),
-                }));
-            }
             _ => return Ok(PlannerResult::Original(raw)),
         };
         Ok(PlannerResult::Planned(operation.call(raw.left, raw.right)))
@@ -94,9 +86,11 @@ pub(crate) fn as_floats(values: &ArrayRef) -> Result<Float64Array> {
     Ok(cast(values, &DataType::Float64)?.as_primitive().clone())
 }
 
-fn divides(expression: &Expr) -> bool {
-    let is_division = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name().starts_with("divide") && call.args[1].any_column_refs());
-    expression.exists(|part| Ok(is_division(part))).unwrap_or(false)
+/// Rises with the number.
+#[inline]
+pub(crate) fn order_key(value: f64) -> u64 {
+    let bits = value.to_bits();
+    bits ^ ((bits.cast_signed() >> 63).cast_unsigned() | 1 << 63)
 }
 
 impl FunctionRewrite for Negation {

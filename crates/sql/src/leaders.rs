@@ -30,7 +30,7 @@ use futures::{StreamExt, TryStreamExt};
 use tidegate_core::{Memory, bytes_of};
 
 use crate::aggregate::numbering;
-use crate::arithmetic::as_floats;
+use crate::arithmetic::{as_floats, order_key};
 
 /// Each window takes room for this many keys at most, however few rows it has.
 const MOST_PLACES: u64 = 10;
@@ -138,8 +138,7 @@ impl Leaders {
         let (values, options) = (self.order.expr.evaluate(batch)?.into_array(batch.num_rows())?, self.order.options);
         let key = |value: Option<f64>| {
             let Some(value) = value else { return if options.nulls_first { 0 } else { u64::MAX } };
-            let bits = if value == 0.0 { 0 } else { value.to_bits() };
-            let rising = if bits >> 63 == 0 { bits | 1 << 63 } else { !bits };
+            let rising = order_key(if value == 0.0 { 0.0 } else { value });
             if options.descending { !rising } else { rising }
         };
         Ok(as_floats(&values)?.iter().map(key).collect())

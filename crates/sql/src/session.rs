@@ -19,7 +19,9 @@ use tidegate_run::{Error, Result};
 use tokio::runtime::Runtime;
 
 use crate::error::explain;
+use crate::guard::Guard;
 use crate::leaders::KeepLeaders;
+use crate::membership::Membership;
 use crate::memory::FitInMemory;
 use crate::substitute::substitute;
 use crate::zone::Local;
@@ -52,7 +54,7 @@ impl Session {
         rules.push(Arc::new(FitInMemory(memory.clone())));
         let runtime = memory::runtime(memory).expect("a runtime with no folder of its own opens nothing");
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let mut state = builder.with_physical_optimizer_rules(rules).build();
+        let mut state = builder.with_analyzer_rule(Arc::new(Membership)).with_physical_optimizer_rules(rules).build();
         let registered = (aggregate::functions(memory)
             .try_for_each(|function| state.register_udaf(Arc::new(function)).map(drop)))
         .and_then(|()| state.register_udf(Arc::new(arithmetic::is_missing())).map(drop))
@@ -60,11 +62,11 @@ impl Session {
             crate::parsed::functions(&state).into_iter().try_for_each(|ours| state.register_udf(ours).map(drop))
         })
         .and_then(|()| state.register_function_rewrite(Arc::new(arithmetic::Negation)))
+        .and_then(|()| state.register_function_rewrite(Arc::new(Guard)))
         .and_then(|()| state.register_function_rewrite(Arc::new(Local(timestamp(zone)))));
         registered.expect("a session accepts functions");
-        let planners = std::iter::once(Arc::new(arithmetic::Planner) as Arc<dyn ExprPlanner>)
-            .chain(state.expr_planners().iter().cloned())
-            .collect();
+        let ours: [Arc<dyn ExprPlanner>; 2] = [Arc::new(arithmetic::Planner), Arc::new(Guard)];
+        let planners = [&ours[..], state.expr_planners()].concat();
         Self {
             zone,
             memory: memory.clone(),

@@ -12,7 +12,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tidegate_core::Column;
-use tidegate_project::{Line, Problem};
+use tidegate_project::{Problem, parse_yaml};
 
 pub use export::export;
 pub(crate) use import::translate;
@@ -110,17 +110,7 @@ impl Element {
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
-    let options = serde_saphyr::options! {
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        with_snippet: false,
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
-        Line(error.location().map_or(0, |place| place.line() as u32))
-            .problem(format!("this is not a valid ODCS contract: {said}"))
-    })
+    parse_yaml(text).map_err(|(line, said)| line.problem(format!("this is not a valid ODCS contract: {said}")))
 }
 
 /// A key with nothing after it counts as absent.

@@ -6,11 +6,12 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 use sqlparser::ast::{
-    self, Expr, Ident, ObjectName, Select, SetExpr, Statement, TableFactor, ValueWithSpan, Visit, Visitor,
+    self, Expr, Ident, ObjectName, Select, SetExpr, SetOperator, SetQuantifier, Statement, TableFactor, ValueWithSpan,
+    Visit, Visitor,
 };
 use sqlparser::tokenizer::Span;
 
-use super::not_a_query;
+use super::parse::not_a_query;
 use crate::problem::{Line, Located, Problem, Result};
 
 /// Functions whose value changes from run to run, and what to write instead.
@@ -110,6 +111,13 @@ fn folded(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
 }
 
+/// The engine would take these without counting a row's copies.
+fn counting_copies(body: &SetExpr) -> Option<String> {
+    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return None };
+    let counts = *op != SetOperator::Union && matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName);
+    counts.then(|| op.to_string().to_lowercase()).or_else(|| counting_copies(left)).or_else(|| counting_copies(right))
+}
+
 impl Visitor for References {
     type Break = Problem;
 
@@ -127,6 +135,11 @@ impl Visitor for References {
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Problem> {
         if matches!(*query.body, SetExpr::Table(_)) {
             return ControlFlow::Break(not_a_query(self.first_line));
+        }
+        if let Some(operator) = counting_copies(&query.body) {
+            let problem = self.first_line.problem(format!("`{operator} all` is not supported"));
+            let hint = "leave out `all`, or tell copies apart on both sides with `row_number() over (partition by …)`";
+            return ControlFlow::Break(problem.hint(hint.to_owned()));
         }
         let names =
             query.with.iter().flat_map(|with| &with.cte_tables).rev().map(|table| folded(&table.alias.name)).collect();

@@ -110,7 +110,9 @@ impl Watch {
 
     pub(super) fn admit(&mut self, batch: &Batch, profile: Option<Profile>, dropped: &Dropped, is_new_normal: bool) {
         if is_new_normal && (profile.is_some() || !batch.shares.is_empty()) {
+            let absorbs_replays = self.baseline.absorbs_replays;
             *self = Self { changed: true, ..Self::default() };
+            self.baseline.absorbs_replays = absorbs_replays;
         }
         if let Some(profile) = profile {
             self.baseline.admit(&batch.label, profile, dropped);

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 /// About what it takes to note which checks a row has failed.
 const NAMES_BYTES: usize = 250;
+/// Every batch is cut once for each part, so smaller parts would cost far more time than they save room.
+const LEAST_PART: usize = 4 << 20;
 
 impl Gate<'_> {
     /// Adds rows that failed a check which is not one of the intake's.
@@ -62,7 +64,7 @@ impl Gate<'_> {
         };
         let (memory, wanted) = (&self.job.project.memory, looks.iter().flatten().map(size).sum());
         let (room, holder) = (memory.take(wanted), &self.job.holder);
-        let count = room.parts(wanted);
+        let count = room.parts(wanted).min(wanted.div_ceil(LEAST_PART).max(1));
         let divide = |_: &Piece, batch: RecordBatch| {
             let mut rows = vec![Vec::new(); count];
             for (hash, row) in row_hashes(&select(&batch, self.columns)?).into_iter().zip(0..) {

@@ -56,7 +56,12 @@ fn encode(groups: Vec<Vec<f64>>) -> Result<ArrayRef> {
 pub(super) fn at_place(values: &mut [f64], rank: usize, fraction: f64) -> f64 {
     let (_, low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
     let high = (fraction > 0.0).then(|| above.iter().copied().fold(f64::INFINITY, f64::min)).filter(|high| high != low);
-    high.map_or(*low, |high| if fraction == 0.5 { low.midpoint(high) } else { *low + (high - *low) * fraction })
+    match high {
+        None => *low,
+        Some(high) if fraction == 0.5 => low.midpoint(high),
+        Some(high) if (high - *low).is_finite() => *low + (high - *low) * fraction,
+        Some(high) => *low * (1.0 - fraction) + high * fraction,
+    }
 }
 
 fn quantile(values: &mut [f64], share: f64) -> Option<f64> {

@@ -11,6 +11,7 @@ use tidegate_core::{Memory, Room, Spill};
 
 use super::fold::each;
 use super::quantile::at_place;
+use crate::arithmetic::order_key;
 
 /// Shorter batches are copied, as a window that grows by a row at a time would make very many.
 const LEAST_HELD: usize = 1024;
@@ -27,12 +28,6 @@ pub(super) struct Values {
     spilled: Option<Spill>,
     /// With the missing ones.
     slots: usize,
-}
-
-/// Rises with the number.
-fn key(value: f64) -> u64 {
-    let bits = value.to_bits();
-    bits ^ ((bits.cast_signed() >> 63).cast_unsigned() | 1 << 63)
 }
 
 impl Values {
@@ -86,7 +81,7 @@ impl Values {
         while inside > FEW && span > 0 {
             let (shift, mut counts) = (span.count_ones() - STEP, vec![0_usize; 1 << STEP]);
             self.visit(|value| {
-                if let Some(count) = counts.get_mut((key(value).wrapping_sub(low) >> shift) as usize) {
+                if let Some(count) = counts.get_mut((order_key(value).wrapping_sub(low) >> shift) as usize) {
                     *count += 1;
                 }
             })?;
@@ -102,7 +97,7 @@ impl Values {
         let (mut near, mut next) = (Vec::with_capacity(inside.min(FEW) + 1), f64::INFINITY);
         let high = low + span;
         self.visit(|value| {
-            let key = key(value);
+            let key = order_key(value);
             let above = if key > high { value } else { f64::INFINITY };
             next = if above < next { above } else { next };
             if key.wrapping_sub(low) <= span && near.len() < FEW {

@@ -5,9 +5,11 @@ mod feed;
 mod files;
 mod parts;
 mod pool;
+mod rule;
 
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use datafusion::common::Result;
 use datafusion::common::config::{ConfigNonZeroUsize, ConfigOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -16,7 +18,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use tidegate_core::Memory;
 
-pub(crate) use self::parts::FitInMemory;
+pub(crate) use self::rule::FitInMemory;
 
 /// How many sorted runs are merged at once. Each keeps about three batches in memory.
 const MERGED_RUNS: usize = 12;
@@ -35,8 +37,7 @@ pub fn runtime(memory: &Memory) -> Result<Arc<RuntimeEnv>> {
 pub(crate) fn configure(options: &mut ConfigOptions, memory: &Memory, plan: &LogicalPlan) -> Result<()> {
     let mut widest = 1;
     plan.apply(|node| {
-        let widths = node.schema().fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(32));
-        widest = widths.sum::<usize>().max(widest);
+        widest = width(node.schema().fields()).max(widest);
         Ok(TreeNodeRecursion::Continue)
     })?;
     let bytes = (memory.allowance() / rayon::current_num_threads() / 64).min(BATCH_BYTES);
@@ -44,6 +45,11 @@ pub(crate) fn configure(options: &mut ConfigOptions, memory: &Memory, plan: &Log
     let shared = &mut options.optimizer.hash_join_single_partition_threshold_rows;
     *shared = (least(memory) / widest).min(*shared);
     Ok(())
+}
+
+/// A guess at the bytes of a row.
+fn width(fields: &Fields) -> usize {
+    fields.iter().map(|field| field.data_type().primitive_width().unwrap_or(32)).sum()
 }
 
 /// What any one piece of work may hold though no room is free, so that it gets somewhere between two spills.

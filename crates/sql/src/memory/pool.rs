@@ -15,19 +15,51 @@ use super::{least, most};
 #[derive(Debug)]
 pub(super) struct Pool {
     memory: Memory,
-    room: Mutex<Room>,
+    account: Mutex<Account>,
+}
+
+#[derive(Debug)]
+struct Account {
+    /// For what is `used`, or for what was `paid` beforehand if that is more.
+    room: Room,
+    used: usize,
+    paid: usize,
+    /// What an operator that runs on one part may hold though no room is free.
+    ceiling: Option<usize>,
 }
 
 impl Pool {
     pub fn new(memory: &Memory) -> Self {
-        Self { memory: memory.clone(), room: Mutex::new(memory.nothing()) }
+        let account = Account { room: memory.nothing(), used: 0, paid: 0, ceiling: None };
+        Self { memory: memory.clone(), account: account.into() }
+    }
+
+    /// For one operator that cannot spill, and the room that has been taken for it.
+    pub fn of_part(memory: &Memory, room: Room) -> Self {
+        let account = Account { paid: room.bytes(), room, used: 0, ceiling: Some(most(memory)) };
+        Self { memory: memory.clone(), account: account.into() }
+    }
+
+    pub fn refuse_past(&self, bytes: usize) {
+        self.account.lock().ceiling = Some(bytes);
+    }
+}
+
+impl Account {
+    fn lacking(&self, more: usize) -> usize {
+        self.used.saturating_add(more).saturating_sub(self.room.bytes())
+    }
+
+    fn grow(&mut self, more: usize) {
+        self.room.grow(self.lacking(more));
+        self.used += more;
     }
 }
 
 /// What an operator holds, in the words of the query.
 fn held_by(operator: &str) -> &'static str {
     let kinds = [
-        ("Join", "one side of a join (all of it for `not in` or a join with no `=`, or else the rows of one key)"),
+        ("Join", "one side of a join (all of it if the join has no `=`, or else the rows of one key)"),
         ("Aggregate", "what an aggregate keeps of one group, such as its distinct values,"),
         ("TopK", "the rows within a `limit`"),
     ];
@@ -40,28 +72,31 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, _: &MemoryReservation, more: usize) {
-        self.room.lock().grow(more);
+        self.account.lock().grow(more);
     }
 
     fn shrink(&self, _: &MemoryReservation, less: usize) {
-        self.room.lock().shrink(less);
+        let Account { room, used, paid, .. } = &mut *self.account.lock();
+        *used = used.saturating_sub(less);
+        room.shrink(room.bytes().saturating_sub(*used.max(paid)));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
-        let (mut room, held, consumer) = (self.room.lock(), reservation.size(), reservation.consumer());
-        if room.try_grow(more) {
-            return Ok(());
+        let (mut account, held, consumer) = (self.account.lock(), reservation.size(), reservation.consumer());
+        let (lacking, wanted) = (account.lacking(more), held.saturating_add(more));
+        let is_owed = match account.ceiling {
+            None if consumer.can_spill() => held <= least(&self.memory),
+            ceiling => wanted <= ceiling.unwrap_or(most(&self.memory)),
+        };
+        if lacking > 0 && !is_owed && !account.room.try_grow(lacking) {
+            return Err(DataFusionError::ResourcesExhausted(self.memory.too_small(held_by(consumer.name()), wanted)));
         }
-        if if consumer.can_spill() { held > least(&self.memory) } else { held + more > most(&self.memory) } {
-            let complaint = self.memory.too_small(held_by(consumer.name()), held + more);
-            return Err(DataFusionError::ResourcesExhausted(complaint));
-        }
-        room.grow(more);
+        account.grow(more);
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.room.lock().bytes()
+        self.account.lock().used
     }
 }
 
