@@ -30,8 +30,8 @@ impl Accumulator for Overall {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let mut values = Vec::new();
-        self.values.visit(|value| values.push(value))?;
+        let mut values = Vec::<f64>::new();
+        self.values.visit(|some| values.extend(some))?;
         let lengths = vec![values.len()];
         Ok(vec![ScalarValue::List(Arc::new(lists(Arc::new(Float64Array::from(values)), lengths)?.as_list().clone()))])
     }

@@ -191,7 +191,7 @@ impl GroupsAccumulator for Quantile {
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
         let whole = |(mut values, large): (Vec<f64>, Option<Values>)| {
-            large.map_or(Ok(()), |large| large.visit(|value| values.push(value))).map(|()| values)
+            large.map_or(Ok(()), |large| large.visit(|some| values.extend(some))).map(|()| values)
         };
         Ok(vec![encode(self.remove(emit).map(whole).collect::<Result<_>>()?)?])
     }

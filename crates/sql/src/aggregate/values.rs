@@ -9,7 +9,6 @@ use arrow::datatypes::Float64Type;
 use datafusion::common::Result;
 use tidegate_core::{Memory, Room, Spill};
 
-use super::fold::each;
 use super::quantile::at_place;
 use crate::arithmetic::order_key;
 
@@ -26,20 +25,23 @@ pub(super) struct Values {
     held: Vec<Float64Array>,
     loose: Vec<f64>,
     spilled: Option<Spill>,
-    /// With the missing ones.
-    slots: usize,
+    count: usize,
 }
 
 impl Values {
     pub fn new(memory: &Memory) -> Self {
-        Self { memory: memory.clone(), room: memory.nothing(), held: vec![], loose: vec![], spilled: None, slots: 0 }
+        Self { memory: memory.clone(), room: memory.nothing(), held: vec![], loose: vec![], spilled: None, count: 0 }
     }
 
-    pub fn add(&mut self, values: Float64Array) -> Result<()> {
-        self.slots += values.len();
+    /// Leaves out nulls and NaNs.
+    pub fn add(&mut self, mut values: Float64Array) -> Result<()> {
+        if values.null_count() > 0 || values.values().iter().fold(false, |any, value| any | value.is_nan()) {
+            values = Float64Array::from_iter_values(values.iter().flatten().filter(|value| !value.is_nan()));
+        }
+        self.count += values.len();
         let fits = self.room.try_grow_past(values.len() * size_of::<f64>(), crate::memory::least(&self.memory));
         if values.len() < LEAST_HELD {
-            self.loose.extend(values.iter().flatten())
+            self.loose.extend(values.values())
         } else {
             self.held.push(values)
         }
@@ -56,62 +58,50 @@ impl Values {
         Ok(())
     }
 
-    /// NaN is missing.
-    pub fn visit(&self, mut visit: impl FnMut(f64)) -> Result<()> {
-        let mut number = |_, value: f64| {
-            if !value.is_nan() {
-                visit(value);
-            }
-        };
-        let spilled = self.spilled.iter().flat_map(|spill| spill.read(0));
-        let spilled = spilled.map(|batch| batch.map(|batch| batch.column(0).as_primitive::<Float64Type>().clone()));
-        for values in spilled.chain(self.held.iter().cloned().map(Ok)) {
-            let values = values?;
-            each(values.values(), values.nulls(), &mut number);
+    pub fn visit(&self, mut visit: impl FnMut(&[f64])) -> Result<()> {
+        for batch in self.spilled.iter().flat_map(|spill| spill.read(0)) {
+            visit(batch?.column(0).as_primitive::<Float64Type>().values());
         }
-        each(&self.loose, None, number);
+        self.held.iter().for_each(|values| visit(values.values()));
+        visit(&self.loose);
         Ok(())
     }
 
     pub fn quantile(&self, share: f64) -> Result<Option<f64>> {
-        // The answer's key is from `low` to `low + span`. So are those of `inside` numbers, and `below` have less.
-        let (mut low, mut span, mut inside, mut below) = (0, u64::MAX, self.slots, 0);
-        let mut place = None;
-        let place_among = |count: usize| share * count.saturating_sub(1) as f64;
+        let Some(last) = self.count.checked_sub(1) else { return Ok(None) };
+        let place = share * last as f64;
+        // The answer's key is from `low` to `low + span`. So are those of `inside` numbers, among which it has this rank.
+        let (mut low, mut span, mut inside, mut rank) = (0, u64::MAX, self.count, place as usize);
         while inside > FEW && span > 0 {
-            let (shift, mut counts) = (span.count_ones() - STEP, vec![0_usize; 1 << STEP]);
-            self.visit(|value| {
-                if let Some(count) = counts.get_mut((order_key(value).wrapping_sub(low) >> shift) as usize) {
-                    *count += 1;
-                }
-            })?;
-            let rank = *place.get_or_insert_with(|| place_among(counts.iter().sum())) as usize;
-            let ends = counts.iter().scan(below, |end, count| {
-                *end += count;
-                Some(*end)
-            });
-            let Some((bits, end)) = ends.enumerate().find(|(_, end)| *end > rank) else { return Ok(None) };
-            (low, span) = (low + ((bits as u64) << shift), span >> STEP);
-            (inside, below) = (counts[bits], end - counts[bits]);
-        }
-        let (mut near, mut next) = (Vec::with_capacity(inside.min(FEW) + 1), f64::INFINITY);
-        let high = low + span;
-        self.visit(|value| {
-            let key = order_key(value);
-            let above = if key > high { value } else { f64::INFINITY };
-            next = if above < next { above } else { next };
-            if key.wrapping_sub(low) <= span && near.len() < FEW {
-                near.push(value);
+            let (shift, mut counts) = (span.count_ones() - STEP, vec![0; 1 << STEP]);
+            self.visit(|values| tally(values, low, shift, &mut counts))?;
+            let mut bits = 0;
+            while rank >= counts[bits] {
+                (rank, bits) = (rank - counts[bits], bits + 1);
             }
-        })?;
-        if near.is_empty() {
-            return Ok(None);
+            (low, span, inside) = (low + ((bits as u64) << shift), span >> STEP, counts[bits]);
         }
-        let place = place.unwrap_or_else(|| place_among(near.len()));
-        // Those that were left out equal those that were kept.
-        let left_out = inside.saturating_sub(FEW);
-        let rank = (place as usize - below).saturating_sub(left_out);
-        near.push(next);
+        let mut near = Vec::with_capacity(inside.min(FEW) + 1);
+        self.visit(|values| {
+            let within = values.iter().filter(move |value| order_key(**value).wrapping_sub(low) <= span);
+            near.extend(within.take(FEW - near.len()));
+        })?;
+        // Any that were left out equal those that were kept.
+        let rank = rank.saturating_sub(inside - near.len());
+        if rank + 1 == near.len() && place.fract() > 0.0 {
+            let (mut next, is_above) = (f64::INFINITY, |value: &&f64| order_key(**value) > low + span);
+            self.visit(|values| next = values.iter().filter(is_above).copied().fold(next, f64::min))?;
+            near.push(next);
+        }
         Ok(Some(at_place(&mut near, rank, place.fract())))
+    }
+}
+
+/// Counts the values by the next bits of their keys, of those from `low` up that have the same bits before.
+fn tally(values: &[f64], low: u64, shift: u32, counts: &mut [usize]) {
+    for value in values {
+        if let Some(count) = counts.get_mut((order_key(*value).wrapping_sub(low) >> shift) as usize) {
+            *count += 1;
+        }
     }
 }

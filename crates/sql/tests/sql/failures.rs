@@ -50,9 +50,9 @@ pub fn fail_each_write(start: &Site, command: impl Fn(&Site) -> bool) {
     };
     let expected = (outline(&undisturbed), data_files(&undisturbed));
     let ways = [Fault::After, Fault::Dead, Fault::Before, Fault::Full];
-    // A bucket is slower, and never full.
-    let ways = if start.is_remote() { &ways[..2] } else { &ways };
-    for fault in (0..writes).flat_map(|at| ways.iter().map(move |how| (at, *how))) {
+    // A bucket is much slower, so there the writes take the first two ways in turn.
+    let ways_of = |at: usize| if start.is_remote() { &ways[at % 2..][..1] } else { &ways[..] };
+    for fault in (0..writes).flat_map(|at| ways_of(at).iter().map(move |how| (at, *how))) {
         let mut site = start.copy(|_| true);
         site.fail(Some(fault));
         let succeeded = command(&site);
