@@ -104,9 +104,18 @@ pub(crate) fn commit(update: &Update, millis: i64) -> Result<Vec<u8>> {
 fn checkpoint(store: &Store, update: &Update) -> Result<()> {
     let (folder, version) = (store.address(&table_folder(&update.asset)), update.head.delta_commits - 1);
     let write = || -> Result<(), Box<dyn std::error::Error>> {
-        // Under this scheme the library uses the objects that it is given, and makes no client of its own.
-        let (objects, url) = (PrefixStore::new(folder.objects()?, folder.key()?), url::Url::parse("memory:///")?);
-        let table = DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(Arc::new(objects), url);
+        let table = match &folder {
+            // The library sorts a listing only under this scheme, and a folder's comes in any order.
+            Address::Local(path) => DeltaTableBuilder::from_url(
+                url::Url::from_directory_path(std::path::absolute(path)?).map_err(|()| "its folder has no URL")?,
+            )?,
+            // Under this one it uses the objects that it is given, and makes no client of its own.
+            Address::S3(_) => {
+                let (objects, url) =
+                    (PrefixStore::new(folder.objects()?, folder.key()?), url::Url::parse("memory:///")?);
+                DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(Arc::new(objects), url)
+            }
+        };
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         runtime.block_on(async { create_checkpoint(&table.with_version(version).load().await?, None).await })?;
         // The library does not sync what it writes, and a torn checkpoint would hide the table.
