@@ -4,8 +4,8 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::{fmt, io};
 
 use bytesize::ByteSize;
@@ -36,7 +36,7 @@ impl Memory {
     /// With no limit, three fifths of the machine's memory, or of the container's if that is less. `scratch` is made when
     /// it is first needed, and should be on a disk: the system's temporary folder is often memory itself.
     pub fn new(limit: Option<Size>, scratch: PathBuf) -> Self {
-        Self { limit: limit.map_or_else(|| of_machine() / 5 * 3, |size| size.0), held: Arc::default(), scratch }
+        Self { limit: limit.map_or_else(|| *OF_MACHINE / 5 * 3, |size| size.0), held: Arc::default(), scratch }
     }
 
     pub fn limit(&self) -> Size {
@@ -147,12 +147,13 @@ impl Drop for Room {
     }
 }
 
-fn of_machine() -> usize {
+/// Asked once, since a command reads its settings several times and each asking reads several files.
+static OF_MACHINE: LazyLock<usize> = LazyLock::new(|| {
     let mut system = System::new();
     system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
     let bytes = system.cgroup_limits().map_or(system.total_memory(), |container| container.total_memory);
     usize::try_from(bytes).unwrap_or(usize::MAX)
-}
+});
 
 /// A number of bytes, written as `512MB` or `4GiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -48,8 +48,11 @@ impl Store {
 
     /// Whether the instance has been dropped, and that was cut short or raced with a writer.
     pub fn has_remains(&self) -> Result<bool> {
+        if !self.is_remote() {
+            return Ok(false);
+        }
         let entries = self.storage.list("journal").map_err(Error::io("list", "the journal"))?;
-        Ok(self.is_remote() && !entries.is_empty() && entries.iter().all(|(path, _)| *path != entry_path(1)))
+        Ok(!entries.is_empty() && entries.iter().all(|(path, _)| *path != entry_path(1)))
     }
 
     /// A bucket has no move. The first entry is what makes an instance, so deleting that is the one step. Before it goes

@@ -40,7 +40,7 @@ pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
     if !dry_run {
         project.check_may_write()?;
     }
-    for name in chosen(global, &project)? {
+    for name in chosen(global, &project, &stored(&project)?) {
         let Workspace { store, .. } = &leased(&project, &name, "gc")?;
         let tables = upkeep::collect(store, project.retain, dry_run)?;
         for Collected { files, bytes } in [tables, tidegate_run::served::collect(store, project.retain, dry_run)?] {
@@ -61,7 +61,8 @@ pub fn gc(global: &Global, env: &Env, dry_run: bool) -> Result {
 
 pub fn verify(global: &Global, env: &Env) -> Result {
     let (project, mut verified) = (global.project(Needs::Settings, env)?, Verified::default());
-    let (mut names, stored) = (chosen(global, &project)?, Workspace::look(project.clone())?.store.instances()?);
+    let stored = stored(&project)?;
+    let mut names = chosen(global, &project, &stored);
     names.retain(|name| stored.contains(name));
     if names.is_empty() {
         let what = if stored.is_empty() { "the store".to_owned() } else { format!("`{}`", project.instance.name) };
@@ -93,10 +94,12 @@ pub fn verify(global: &Global, env: &Env) -> Result {
     Ok(if verified.problems.is_empty() { Exit::Fine } else { Exit::Failed })
 }
 
-/// Every instance that the store holds, unless one is asked for.
-fn chosen(global: &Global, project: &Project) -> Result<Vec<String>> {
-    let mut names = Workspace::look(project.clone())?.store.instances()?;
-    names.retain(|name| global.instance.is_none() && *name != project.instance.name);
-    names.insert(0, project.instance.name.clone());
-    Ok(names)
+fn stored(project: &Project) -> Result<Vec<String>> {
+    Ok(Workspace::look(project.clone())?.store.instances()?)
+}
+
+/// The project's instance, and then the other stored ones unless one is asked for.
+fn chosen(global: &Global, project: &Project, stored: &[String]) -> Vec<String> {
+    let others = stored.iter().filter(|name| global.instance.is_none() && **name != project.instance.name);
+    [&project.instance.name].into_iter().chain(others).cloned().collect()
 }
